@@ -1,0 +1,1 @@
+//! One attribute that puts an async function behind Redis.
