@@ -1,0 +1,379 @@
+//! The form in which a placeholder is hashed.
+//!
+//! Each value is a tag byte and a body that shows where it ends, so different values differ in
+//! their bytes. Type names, integer widths, newtypes and the order of fields, sets and maps
+//! leave no trace.
+
+use std::any::type_name;
+use std::ops::Range;
+
+use serde::ser::{self, Serialize, Serializer};
+
+use super::MAX_DEPTH;
+use crate::codec::Stop;
+
+/// `None` if the value fails to serialize or nests too deep.
+pub(super) fn hash<T: Serialize + ?Sized>(value: &T) -> Option<blake3::Hash> {
+    let mut out = Vec::with_capacity(128);
+    Canonical::at(&mut out, 0).write(value).ok()?;
+    Some(blake3::hash(&out))
+}
+
+#[derive(Clone, Copy)]
+#[repr(u8)]
+enum Tag {
+    Bool = b'b',
+    Natural = b'+',
+    Negative = b'-',
+    Float = b'f',
+    Text = b's',
+    Bytes = b'y',
+    None = b'n',
+    Unit = b'u',
+    Variant = b'v',
+    Sequence = b'[',
+    Map = b'{',
+    End = b'.',
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Order {
+    Kept,
+    Sorted,
+}
+
+impl Order {
+    /// Serde shows a set as a sequence, and a map whose order matters as any other map, so only
+    /// the type's name tells. An unknown type keeps its order: that can cost a miss, where
+    /// sorting could hand one caller another's entry.
+    fn of(type_name: &str) -> Self {
+        let path = type_name.trim_start_matches('&').split('<').next();
+        let ends =
+            path.and_then(|path| Some((path.split_once("::")?.0, path.rsplit_once("::")?.1)));
+        match ends {
+            Some(
+                ("std" | "alloc" | "hashbrown", "HashSet" | "HashMap" | "BTreeSet" | "BTreeMap")
+                | ("serde_json", "Value" | "Map"),
+            ) => Self::Sorted,
+            _ => Self::Kept,
+        }
+    }
+}
+
+struct Canonical<'a> {
+    out: &'a mut Vec<u8>,
+    depth: usize,
+    /// How many `Some`s wrap this value. Only a `None` records it, so `Some(x)` hashes as `x`.
+    somes: u8,
+    type_name: &'static str,
+}
+
+impl<'a> Canonical<'a> {
+    fn at(out: &'a mut Vec<u8>, depth: usize) -> Self {
+        Self {
+            out,
+            depth,
+            somes: 0,
+            type_name: "",
+        }
+    }
+
+    fn write<T: Serialize + ?Sized>(mut self, value: &T) -> Result<(), Stop> {
+        if self.depth > MAX_DEPTH {
+            return Err(Stop);
+        }
+        self.depth += 1;
+        self.type_name = type_name::<T>();
+        value.serialize(self)
+    }
+
+    fn put(&mut self, tag: Tag, body: &[u8]) {
+        self.out.push(tag as u8);
+        self.out.extend((body.len() as u64).to_le_bytes());
+        self.out.extend(body);
+    }
+
+    #[expect(clippy::unnecessary_wraps, reason = "ends the serializer's methods")]
+    fn scalar(mut self, tag: Tag, body: &[u8]) -> Result<(), Stop> {
+        self.put(tag, body);
+        Ok(())
+    }
+
+    fn integer(self, sign: Tag, magnitude: u128) -> Result<(), Stop> {
+        let significant = size_of::<u128>() - magnitude.leading_zeros() as usize / 8;
+        self.scalar(sign, &magnitude.to_le_bytes()[..significant])
+    }
+
+    fn variant(mut self, name: &str) -> Self {
+        self.put(Tag::Variant, name.as_bytes());
+        self.somes = 0;
+        self
+    }
+
+    fn open(self, tag: Tag, order: Order) -> Compound<'a> {
+        self.out.push(tag as u8);
+        Compound {
+            out: self.out,
+            depth: self.depth,
+            order,
+            keys: Vec::new(),
+        }
+    }
+}
+
+macro_rules! widened {
+    ($($method:ident($type:ty) => $wide:ident,)*) => {$(
+        fn $method(self, value: $type) -> Result<(), Stop> {
+            self.$wide(value.into())
+        }
+    )*};
+}
+
+impl<'a> Serializer for Canonical<'a> {
+    type Ok = ();
+    type Error = Stop;
+    type SerializeSeq = Compound<'a>;
+    type SerializeTuple = Compound<'a>;
+    type SerializeTupleStruct = Compound<'a>;
+    type SerializeTupleVariant = Compound<'a>;
+    type SerializeMap = Compound<'a>;
+    type SerializeStruct = Compound<'a>;
+    type SerializeStructVariant = Compound<'a>;
+
+    widened! {
+        serialize_i8(i8) => serialize_i128,
+        serialize_i16(i16) => serialize_i128,
+        serialize_i32(i32) => serialize_i128,
+        serialize_i64(i64) => serialize_i128,
+        serialize_u8(u8) => serialize_u128,
+        serialize_u16(u16) => serialize_u128,
+        serialize_u32(u32) => serialize_u128,
+        serialize_u64(u64) => serialize_u128,
+        serialize_f32(f32) => serialize_f64,
+    }
+
+    fn serialize_bool(self, value: bool) -> Result<(), Stop> {
+        self.scalar(Tag::Bool, &[value.into()])
+    }
+
+    fn serialize_i128(self, value: i128) -> Result<(), Stop> {
+        let sign = if value < 0 {
+            Tag::Negative
+        } else {
+            Tag::Natural
+        };
+        self.integer(sign, value.unsigned_abs())
+    }
+
+    fn serialize_u128(self, value: u128) -> Result<(), Stop> {
+        self.integer(Tag::Natural, value)
+    }
+
+    fn serialize_f64(self, value: f64) -> Result<(), Stop> {
+        // The bits of a NaN differ between processors.
+        let bits = if value.is_nan() {
+            u64::MAX
+        } else {
+            value.to_bits()
+        };
+        self.scalar(Tag::Float, &bits.to_le_bytes())
+    }
+
+    fn serialize_char(self, value: char) -> Result<(), Stop> {
+        self.serialize_str(value.encode_utf8(&mut [0; 4]))
+    }
+
+    fn serialize_str(self, value: &str) -> Result<(), Stop> {
+        self.scalar(Tag::Text, value.as_bytes())
+    }
+
+    fn serialize_bytes(self, value: &[u8]) -> Result<(), Stop> {
+        self.scalar(Tag::Bytes, value)
+    }
+
+    fn serialize_none(self) -> Result<(), Stop> {
+        let somes = self.somes;
+        self.scalar(Tag::None, &[somes])
+    }
+
+    fn serialize_some<T: Serialize + ?Sized>(mut self, value: &T) -> Result<(), Stop> {
+        self.somes += 1;
+        self.write(value)
+    }
+
+    fn serialize_unit(self) -> Result<(), Stop> {
+        self.scalar(Tag::Unit, &[])
+    }
+
+    fn serialize_unit_struct(self, _: &str) -> Result<(), Stop> {
+        self.serialize_unit()
+    }
+
+    fn serialize_unit_variant(self, _: &str, _: u32, name: &str) -> Result<(), Stop> {
+        self.variant(name).serialize_unit()
+    }
+
+    fn serialize_newtype_struct<T>(self, _: &str, value: &T) -> Result<(), Stop>
+    where
+        T: Serialize + ?Sized,
+    {
+        self.write(value)
+    }
+
+    fn serialize_newtype_variant<T>(
+        self,
+        _: &str,
+        _: u32,
+        name: &str,
+        value: &T,
+    ) -> Result<(), Stop>
+    where
+        T: Serialize + ?Sized,
+    {
+        self.variant(name).write(value)
+    }
+
+    fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'a>, Stop> {
+        Ok(self.open(Tag::Sequence, Order::Kept))
+    }
+
+    fn serialize_tuple(self, _: usize) -> Result<Compound<'a>, Stop> {
+        self.serialize_seq(None)
+    }
+
+    fn serialize_tuple_struct(self, _: &str, _: usize) -> Result<Compound<'a>, Stop> {
+        self.serialize_seq(None)
+    }
+
+    fn serialize_tuple_variant(
+        self,
+        _: &str,
+        _: u32,
+        name: &str,
+        _: usize,
+    ) -> Result<Compound<'a>, Stop> {
+        self.variant(name).serialize_seq(None)
+    }
+
+    fn serialize_map(self, len: Option<usize>) -> Result<Compound<'a>, Stop> {
+        // A struct with a flattened field is a map of unknown length.
+        let order = len.map_or(Order::Sorted, |_| Order::of(self.type_name));
+        Ok(self.open(Tag::Map, order))
+    }
+
+    fn serialize_struct(self, _: &str, _: usize) -> Result<Compound<'a>, Stop> {
+        self.serialize_map(None)
+    }
+
+    fn serialize_struct_variant(
+        self,
+        _: &str,
+        _: u32,
+        name: &str,
+        _: usize,
+    ) -> Result<Compound<'a>, Stop> {
+        self.variant(name).serialize_map(None)
+    }
+
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<(), Stop> {
+        let mut sequence = self.open(Tag::Sequence, Order::of(type_name::<I>()));
+        items.into_iter().try_for_each(|item| sequence.key(&item))?;
+        sequence.close()
+    }
+
+    fn collect_map<K, V, I>(self, entries: I) -> Result<(), Stop>
+    where
+        K: Serialize,
+        V: Serialize,
+        I: IntoIterator<Item = (K, V)>,
+    {
+        let mut map = self.open(Tag::Map, Order::of(type_name::<I>()));
+        for (key, value) in entries {
+            map.entry(&key, &value)?;
+        }
+        map.close()
+    }
+}
+
+struct Compound<'a> {
+    out: &'a mut Vec<u8>,
+    depth: usize,
+    order: Order,
+    /// Where in `out` each entry's key lies, if the entries are to be sorted.
+    keys: Vec<Range<usize>>,
+}
+
+impl Compound<'_> {
+    /// Starts an entry. An item of a sequence is a key without a value.
+    fn key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Stop> {
+        let start = self.out.len();
+        self.value(key)?;
+        if self.order == Order::Sorted {
+            self.keys.push(start..self.out.len());
+        }
+        Ok(())
+    }
+
+    fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Stop> {
+        Canonical::at(self.out, self.depth).write(value)
+    }
+
+    fn entry<K, V>(&mut self, key: &K, value: &V) -> Result<(), Stop>
+    where
+        K: Serialize + ?Sized,
+        V: Serialize + ?Sized,
+    {
+        self.key(key)?;
+        self.value(value)
+    }
+
+    #[expect(clippy::unnecessary_wraps, reason = "ends the serializer's methods")]
+    fn close(self) -> Result<(), Stop> {
+        if let [first, rest @ ..] = self.keys.as_slice() {
+            let ends = rest.iter().map(|key| key.start).chain([self.out.len()]);
+            let mut entries: Vec<_> = (self.keys.iter().zip(ends))
+                .map(|(key, end)| (&self.out[key.clone()], &self.out[key.start..end]))
+                .collect();
+            // Stable, as the order among equal keys can matter.
+            entries.sort_by_key(|&(key, _)| key);
+            let sorted: Vec<u8> = entries
+                .iter()
+                .flat_map(|&(_, entry)| entry)
+                .copied()
+                .collect();
+            self.out[first.start..].copy_from_slice(&sorted);
+        }
+        self.out.push(Tag::End as u8);
+        Ok(())
+    }
+}
+
+macro_rules! compounds {
+    ($($trait:ident { $($method:ident($($name:ident)?) => $write:ident),* })*) => {$(
+        impl ser::$trait for Compound<'_> {
+            type Ok = ();
+            type Error = Stop;
+
+            $(fn $method<T>(&mut self, $($name: &'static str,)? value: &T) -> Result<(), Stop>
+            where
+                T: Serialize + ?Sized,
+            {
+                self.$write($($name,)? value)
+            })*
+
+            fn end(self) -> Result<(), Stop> {
+                self.close()
+            }
+        }
+    )*};
+}
+
+compounds! {
+    SerializeSeq { serialize_element() => key }
+    SerializeTuple { serialize_element() => key }
+    SerializeTupleStruct { serialize_field() => key }
+    SerializeTupleVariant { serialize_field() => key }
+    SerializeMap { serialize_key() => key, serialize_value() => value }
+    SerializeStruct { serialize_field(name) => entry }
+    SerializeStructVariant { serialize_field(name) => entry }
+}

@@ -1,0 +1,20 @@
+//! What a Bloom filter holds.
+
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{Key, Tuples};
+
+/// A Bloom member: the hash of a value's key text, so `7_i32`, `7_u64` and `ShopId(7)` agree.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct Member(pub(crate) u128);
+
+impl Member {
+    /// A tuple stands for its parts joined by `:`. `None` if the value cannot be rendered.
+    #[inline]
+    pub fn of<T: Serialize + ?Sized>(value: &T) -> Option<Self> {
+        let mut key = Key::default();
+        key.push(value, Tuples::Join);
+        key.bytes().map(xxh3_128).map(Self)
+    }
+}

@@ -1,0 +1,149 @@
+//! Renders the placeholders of a template into a key.
+//!
+//! The text is a stored format: a build that renders a key differently no longer evicts what
+//! older builds cached.
+//!
+//! | value | text |
+//! |---|---|
+//! | number, `bool`, string, unit variant | itself, with `:`, `%`, braces and controls as `%XX` |
+//! | newtype, `Some(x)` | what it holds |
+//! | `None`, `()` | `%none`, `%unit` |
+//! | anything else, or over 128 bytes | `%#` and the BLAKE3 hash of its canonical form |
+//!
+//! Text yields `%` only before two hex digits, so it cannot imitate the last two rows or the
+//! runtime's helper keys.
+
+mod canonical;
+mod member;
+mod plain;
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Serialize;
+use smallvec::SmallVec;
+
+pub use member::Member;
+use plain::{Plain, Tuples};
+
+/// The longest part that is printed rather than hashed, in bytes after escaping.
+const MAX_PART_BYTES: usize = 128;
+
+/// How deep a placeholder may nest. Every collection, struct, variant, newtype and `Some` counts.
+const MAX_DEPTH: usize = 64;
+
+type Text = SmallVec<[u8; 96]>;
+
+/// A cache key, without the cache's prefix.
+///
+/// `key!` renders one from a template, as the attributes do. A string converts to a key as it is,
+/// without escaping.
+///
+/// ```
+/// use cache_runtime::Key;
+///
+/// assert_eq!(Key::from("shop:7").to_string(), "shop:7");
+/// ```
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Key {
+    text: Text,
+    /// A placeholder failed to serialize or nests too deep, so `text` names no entry.
+    broken: bool,
+}
+
+impl Key {
+    /// `None` if a placeholder could not be rendered.
+    #[inline]
+    pub(crate) fn bytes(&self) -> Option<&[u8]> {
+        (!self.broken).then_some(&self.text)
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn push_text(&mut self, literal: &str) {
+        self.text.extend_from_slice(literal.as_bytes());
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn push_part<T: Serialize + ?Sized>(&mut self, value: &T) {
+        self.push(value, Tuples::Hash);
+    }
+
+    #[doc(hidden)]
+    pub fn push_hashed<T: Serialize + ?Sized>(&mut self, value: &T) {
+        match canonical::hash(value) {
+            Some(hash) => {
+                self.push_text("%#");
+                self.push_text(&hash.to_hex());
+            }
+            None => self.broken = true,
+        }
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn push_key(&mut self, rendered: &Key) {
+        self.text.extend_from_slice(&rendered.text);
+        self.broken |= rendered.broken;
+    }
+
+    #[inline]
+    fn push<T: Serialize + ?Sized>(&mut self, value: &T, tuples: Tuples) {
+        let start = self.text.len();
+        if Plain::new(self, tuples).print(value).is_err() {
+            self.text.truncate(start);
+            self.push_hashed(value);
+        }
+    }
+
+    fn as_text(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.text)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.as_text())
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = if self.broken { "BrokenKey" } else { "Key" };
+        f.debug_tuple(name).field(&self.as_text()).finish()
+    }
+}
+
+impl From<&str> for Key {
+    fn from(text: &str) -> Self {
+        Self {
+            text: Text::from_slice(text.as_bytes()),
+            broken: false,
+        }
+    }
+}
+
+impl From<String> for Key {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<&String> for Key {
+    fn from(text: &String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<&Key> for Key {
+    fn from(key: &Key) -> Self {
+        key.clone()
+    }
+}
+
+impl PartialEq<&str> for Key {
+    fn eq(&self, text: &&str) -> bool {
+        self.bytes() == Some(text.as_bytes())
+    }
+}
