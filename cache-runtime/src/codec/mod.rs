@@ -7,6 +7,8 @@
 mod footprint;
 mod same;
 mod shape;
+#[cfg(test)]
+mod tests;
 mod walk;
 mod wire;
 

@@ -14,8 +14,11 @@
 //! runtime's helper keys.
 
 mod canonical;
+mod compound;
 mod member;
 mod plain;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 use std::fmt;

@@ -9,6 +9,8 @@
 
 mod probe;
 mod sample;
+#[cfg(test)]
+mod tests;
 
 use std::any::TypeId;
 use std::collections::VecDeque;

@@ -1,0 +1,141 @@
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+use std::num::NonZeroU8;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Value, hides_fields, shape};
+
+macro_rules! values {
+    ($($item:item)*) => {$(#[derive(Clone, Serialize, Deserialize)] $item)*};
+}
+
+values! {
+    struct Old { id: u64 }
+    struct New { id: u64, note: Option<String> }
+    struct Id<T>(T);
+
+    /// Every field rejects most made-up input.
+    struct Picky {
+        id: Uuid,
+        at: DateTime<Utc>,
+        local: NaiveDateTime,
+        day: NaiveDate,
+        from: IpAddr,
+        count: NonZeroU8,
+        total: Decimal,
+        took: Duration,
+        event: Event<Uuid>,
+    }
+    struct After<T> { first: Picky, last: T }
+    enum Event<T> { Again(Box<Event<T>>), Plain, Pair(Uuid, u8), Last { id: Uuid, data: T } }
+    struct Tree<T> { children: Vec<Tree<T>>, parent: Option<Box<Tree<T>>>, data: T }
+}
+
+/// Checks that the fingerprint alone tells `Old` from `New` in each of these places.
+macro_rules! assert_sees {
+    ($($place:ty),* $(,)?) => {$({
+        type Place<T> = $place;
+        assert_ne!(shape::<Place<Old>>(), shape::<Place<New>>(), stringify!($place));
+        assert!(!hides_fields::<Place<New>>(), stringify!($place));
+    })*};
+}
+
+#[test]
+fn a_new_field_shows_wherever_it_is() {
+    assert_sees! {
+        T, Vec<Option<T>>, Id<T>, [T; 2], Result<u8, T>, Event<T>, Tree<T>,
+        After<T>, HashMap<Uuid, T>, (Picky, T), Vec<(Uuid, NaiveDate, T)>,
+    }
+}
+
+#[test]
+fn names_and_kinds_count() {
+    values! {
+        struct Renamed { key: u64 }
+        struct Narrower { id: u32 }
+        struct Optional { id: Option<u64> }
+        enum One { A }
+        enum Two { A, B }
+    }
+    let shapes = [
+        shape::<Old>(),
+        shape::<Renamed>(),
+        shape::<Narrower>(),
+        shape::<Optional>(),
+        shape::<Vec<Old>>(),
+        shape::<One>(),
+        shape::<Two>(),
+        shape::<BTreeMap<u8, u8>>(),
+        shape::<BTreeMap<String, u8>>(),
+        shape::<(Old, New, Old)>(),
+        shape::<(Old, New, New)>(),
+    ];
+    assert_eq!(BTreeSet::from(shapes).len(), shapes.len());
+}
+
+#[test]
+fn harmless_changes_do_not_count() {
+    fn assert_wrappers_agree<T: Value>() {
+        assert_eq!(shape::<T>(), shape::<Option<T>>());
+        assert_eq!(shape::<T>(), shape::<Option<Arc<T>>>());
+        assert_eq!(shape::<T>(), shape::<Option<Box<Id<Option<T>>>>>());
+        assert_eq!(shape::<Vec<T>>(), shape::<Arc<[Arc<T>]>>());
+    }
+    values! {
+        struct Reordered { note: Option<Box<str>>, id: Id<u64> }
+    }
+    assert_wrappers_agree::<Picky>();
+    assert_wrappers_agree::<Tree<u8>>();
+    assert_eq!(shape::<New>(), shape::<Reordered>());
+}
+
+#[test]
+fn recursion_without_a_struct_ends() {
+    values! {
+        struct Rose(Vec<(Rose, Rose)>);
+        #[serde(transparent)]
+        struct Nest(BTreeMap<String, Nest>);
+    }
+    assert_ne!(shape::<Rose>(), shape::<Nest>());
+}
+
+#[test]
+fn only_types_that_hide_fields_pay_for_a_comparison() {
+    values! {
+        #[serde(tag = "kind")]
+        enum Tagged { A }
+        #[serde(untagged)]
+        enum Untagged { A(u8) }
+        struct Flattened { #[serde(flatten)] old: Old }
+        #[serde(try_from = "String")]
+        struct Unguessable(String);
+    }
+    impl TryFrom<String> for Unguessable {
+        type Error = &'static str;
+        fn try_from(text: String) -> Result<Self, Self::Error> {
+            text.starts_with("sku-")
+                .then_some(Self(text))
+                .ok_or("no prefix")
+        }
+    }
+    assert!(hides_fields::<Tagged>());
+    assert!(hides_fields::<After<Vec<Untagged>>>());
+    assert!(hides_fields::<Flattened>());
+    assert!(hides_fields::<(Unguessable, Old)>());
+    assert!(!hides_fields::<After<serde_json::Value>>());
+    assert!(!hides_fields::<After<Unguessable>>());
+}
+
+#[test]
+fn the_fingerprint_is_pinned() {
+    values! {
+        struct Row { id: i64, name: String, tags: BTreeMap<String, (bool, f64)>, tree: Tree<Event<u8>> }
+    }
+    assert_eq!(shape::<Row>(), 7_200_889_975_332_641_185);
+}
