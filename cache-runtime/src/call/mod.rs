@@ -1,0 +1,11 @@
+//! The typed calls that the attributes expand to. They hand bytes and erased values to the protocol.
+
+mod batch;
+mod cached;
+mod storing;
+mod write;
+
+pub use self::batch::Batch;
+pub use self::cached::{Cached, Target};
+pub use self::storing::{EMPTY_TTL_LIMIT, Storing, Ttl};
+pub use self::write::Write;

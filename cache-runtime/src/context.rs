@@ -1,0 +1,137 @@
+//! What a call inherits from the futures around it.
+
+use std::sync::{Arc, OnceLock};
+
+use futures_util::FutureExt;
+use smallvec::SmallVec;
+
+use crate::name::{self, Name};
+use crate::write::Transaction;
+use crate::{Cache, Key};
+
+pub(crate) static INSTALLED: OnceLock<Cache> = OnceLock::new();
+
+tokio::task_local! {
+    static CONTEXT: Context;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reads {
+    Cached,
+    Reloaded,
+    Uncached,
+}
+
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub(crate) cache: Option<Cache>,
+    pub(crate) reads: Reads,
+    pub(crate) transaction: Option<Arc<Transaction>>,
+    busy: Option<Arc<Busy>>,
+}
+
+/// The keys and tags that enclosing bodies are loading or writing.
+struct Busy {
+    sorted: SmallVec<[Name; 1]>,
+    outer: Option<Arc<Busy>>,
+}
+
+static OUTERMOST: Context = Context {
+    cache: None,
+    reads: Reads::Cached,
+    transaction: None,
+    busy: None,
+};
+
+impl Context {
+    #[inline]
+    pub(crate) fn with<T>(read: impl Fn(&Self) -> T) -> T {
+        CONTEXT.try_with(&read).unwrap_or_else(|_| read(&OUTERMOST))
+    }
+
+    #[inline]
+    pub(crate) fn cache(&self) -> Option<&Cache> {
+        self.cache.as_ref().or_else(|| INSTALLED.get())
+    }
+
+    /// Whether reading this would wait for a body that is waiting for the reader.
+    #[inline]
+    pub(crate) fn is_busy(&self, key: &[u8], tags: &[Key]) -> bool {
+        std::iter::successors(self.busy.as_deref(), |busy| busy.outer.as_deref()).any(|busy| {
+            let holds = |name: &[u8]| {
+                busy.sorted
+                    .binary_search_by(|held| (**held).cmp(name))
+                    .is_ok()
+            };
+            holds(key) || tags.iter().filter_map(name::of_tag).any(|tag| holds(&tag))
+        })
+    }
+
+    pub(crate) fn add_busy(&mut self, mut names: SmallVec<[Name; 1]>) {
+        names.sort_unstable();
+        self.busy = Some(Arc::new(Busy {
+            sorted: names,
+            outer: self.busy.take(),
+        }));
+    }
+
+    pub(crate) fn current() -> Self {
+        Self::with(Self::clone)
+    }
+
+    /// For a background task, which keeps the cache but outlives the rest.
+    pub(crate) fn detached() -> Self {
+        Self {
+            cache: Self::with(|context| context.cache.clone()),
+            ..OUTERMOST.clone()
+        }
+    }
+
+    pub(crate) fn changed(change: impl FnOnce(&mut Self)) -> Self {
+        let mut context = Self::current();
+        change(&mut context);
+        context
+    }
+
+    pub(crate) fn around<F: Future>(self, future: F) -> impl Future<Output = F::Output> {
+        CONTEXT.scope(self, future)
+    }
+}
+
+/// Changes the context for `future`. The outer context is read at the first poll, since in
+/// `a(b(future))` it does not exist before. Not an `async fn`, which would hold `future` twice.
+pub(crate) fn enter<F: Future>(
+    change: impl FnOnce(&mut Context),
+    future: F,
+) -> impl Future<Output = F::Output> {
+    futures_util::future::lazy(|_| Context::changed(change).around(future)).flatten()
+}
+
+/// Cached calls inside `future` run their bodies and store the results, whatever is cached. Other
+/// callers keep getting the old value meanwhile. Use it to pre-warm.
+///
+/// ```
+/// # use cache_runtime::{Cache, cached, refresh};
+/// #[cached(key = "rates", strategy = "logical", ttl = 60, stale = "forever")]
+/// async fn rates() -> Vec<f64> {
+///     vec![1.0, 0.9]
+/// }
+///
+/// # #[tokio::main] async fn main() { Cache::memory().install().unwrap();
+/// refresh(rates()).await;
+/// # }
+/// ```
+pub fn refresh<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    let reload = |context: &mut Context| {
+        // What must not be cached outside must not be stored from inside.
+        if context.reads == Reads::Cached {
+            context.reads = Reads::Reloaded;
+        }
+    };
+    enter(reload, future)
+}
+
+/// Cached calls inside `future` run their bodies, and neither read nor store. Writes still evict.
+pub fn bypass<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    enter(|context| context.reads = Reads::Uncached, future)
+}

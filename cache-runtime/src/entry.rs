@@ -1,0 +1,303 @@
+//! The bytes at a key. This is a stored format: see `docs/architecture.md` before changing it.
+
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use crate::time::StoreTime;
+
+/// Starts every entry. It is neither valid UTF-8 nor valid `MessagePack`, so foreign data lacks it.
+const MAGIC: u8 = 0xC1;
+/// Only values and filters carry a version: every release must respect the others' locks and marks.
+pub(crate) const FORMAT_VERSION: u8 = 1;
+
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(crate) enum Kind {
+    Lock = b'L',
+    Mark = b'M',
+    Value = b'V',
+    Tag = b'T',
+    Bloom = b'B',
+}
+
+impl Kind {
+    pub(crate) const fn head(self) -> [u8; 2] {
+        [MAGIC, self as u8]
+    }
+}
+
+/// The first bytes of an entry, which a swap compares or overwrites.
+pub(crate) type Head = SmallVec<[u8; 40]>;
+
+/// A kind and a random token. None is written twice, so finding one still in place proves that
+/// nothing evicted the key since it was seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp(pub(crate) [u8; Self::LEN]);
+
+impl Stamp {
+    pub(crate) const LEN: usize = 16;
+
+    pub(crate) fn new(kind: Kind) -> Self {
+        let mut bytes = rand::random::<u128>().to_be_bytes();
+        bytes[..2].copy_from_slice(&kind.head());
+        Self(bytes)
+    }
+
+    pub(crate) fn head(self) -> Head {
+        Head::from_slice(&self.0)
+    }
+}
+
+pub(crate) enum Entry<'a> {
+    Lock(Stamp),
+    Mark,
+    Value(Stored<'a>),
+    Tag(TagVersion),
+    /// Anything else, with the head by which to replace it.
+    Foreign(Head),
+}
+
+impl<'a> Entry<'a> {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Self {
+        Self::parse_known(Cursor(bytes)).unwrap_or_else(|| Self::Foreign(head_of(bytes)))
+    }
+
+    fn parse_known(mut bytes: Cursor<'a>) -> Option<Self> {
+        let stamp = Stamp(bytes.array()?);
+        let is = |kind: Kind| stamp.0.starts_with(&kind.head());
+        if is(Kind::Value) {
+            Stored::parse(stamp, bytes).map(Self::Value)
+        } else if is(Kind::Tag) {
+            Some(Self::Tag(TagVersion {
+                stamp,
+                expires: bytes.time()?,
+            }))
+        } else if is(Kind::Lock) {
+            bytes.0.is_empty().then_some(Self::Lock(stamp))
+        } else {
+            is(Kind::Mark).then_some(Self::Mark)
+        }
+    }
+}
+
+pub(crate) fn head_of(bytes: &[u8]) -> Head {
+    Head::from_slice(&bytes[..bytes.len().min(Stamp::LEN)])
+}
+
+/// Who is reloading an expired value, or how long to leave it alone after a failed attempt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Refresh {
+    /// Changes whenever the refresh lock is taken or freed.
+    pub(crate) holder: u64,
+    pub(crate) held: bool,
+    pub(crate) failures: u8,
+    /// When the lock lapses if it is held, and otherwise when the backoff ends.
+    pub(crate) until: StoreTime,
+}
+
+impl Refresh {
+    /// The start of a value up to its holder: enough to tell whose lock it is.
+    pub(crate) fn holder_head(self, stamp: Stamp) -> Head {
+        let mut head = stamp.head();
+        head.push(FORMAT_VERSION);
+        head.extend_from_slice(&self.holder.to_be_bytes());
+        head
+    }
+
+    pub(crate) fn head(self, stamp: Stamp) -> Head {
+        let mut head = self.holder_head(stamp);
+        head.extend_from_slice(&[self.held.into(), self.failures]);
+        head.extend_from_slice(&self.until.0.to_be_bytes());
+        head
+    }
+}
+
+/// A value as it was read.
+pub(crate) struct Stored<'a> {
+    pub(crate) stamp: Stamp,
+    pub(crate) refresh: Refresh,
+    pub(crate) fresh_until: StoreTime,
+    pub(crate) kept_until: StoreTime,
+    pub(crate) fingerprint: u64,
+    tag_versions: &'a [[u8; Stamp::LEN]],
+    pub(crate) payload: &'a [u8],
+}
+
+impl<'a> Stored<'a> {
+    fn parse(stamp: Stamp, mut bytes: Cursor<'a>) -> Option<Self> {
+        if bytes.array()? != [FORMAT_VERSION] {
+            return None;
+        }
+        let holder = bytes.number()?;
+        let [held @ (0 | 1), failures] = bytes.array()? else {
+            return None;
+        };
+        let refresh = Refresh {
+            holder,
+            held: held == 1,
+            failures,
+            until: bytes.time()?,
+        };
+        let (fresh_until, kept_until, fingerprint) =
+            (bytes.time()?, bytes.time()?, bytes.number()?);
+        let tags = usize::from(u16::from_be_bytes(bytes.array()?));
+        let (versions, payload) = bytes.0.split_at_checked(tags * Stamp::LEN)?;
+        let (tag_versions, _) = versions.as_chunks();
+        Some(Self {
+            stamp,
+            refresh,
+            fresh_until,
+            kept_until,
+            fingerprint,
+            tag_versions,
+            payload,
+        })
+    }
+
+    /// Versions are random, so one names its tag too.
+    pub(crate) fn was_loaded_under(&self, tag: TagVersion) -> bool {
+        self.tag_versions.contains(&tag.stamp.0)
+    }
+}
+
+/// How long a value is fresh, and how long it is kept in all (`None` is forever).
+#[derive(Clone, Copy)]
+pub(crate) struct Life {
+    pub(crate) fresh: Duration,
+    pub(crate) kept: Option<Duration>,
+}
+
+/// A value on its way to the store. The payload is encoded behind room for the header, so it is
+/// never copied.
+pub(crate) struct Draft {
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) life: Life,
+    pub(crate) fingerprint: u64,
+}
+
+impl Draft {
+    pub(crate) const fn header_len(tags: usize) -> usize {
+        61 + tags * Stamp::LEN
+    }
+
+    pub(crate) fn seal(mut self, now: StoreTime, tags: &[TagVersion]) -> Vec<u8> {
+        let kept_until = self
+            .life
+            .kept
+            .map_or(StoreTime::NEVER, |kept| now.after(kept));
+        let count = u16::try_from(tags.len()).expect("a function declares only a few tags");
+        let mut header = SmallVec::<[u8; 128]>::new();
+        header.extend_from_slice(&Refresh::default().head(Stamp::new(Kind::Value)));
+        for number in [now.after(self.life.fresh).0, kept_until.0, self.fingerprint] {
+            header.extend_from_slice(&number.to_be_bytes());
+        }
+        header.extend_from_slice(&count.to_be_bytes());
+        header.extend(tags.iter().flat_map(|tag| tag.stamp.0));
+        self.bytes[..Self::header_len(tags.len())].copy_from_slice(&header);
+        self.bytes
+    }
+}
+
+/// What a tag's key holds. It knows its own expiry, so a store can tell when to extend it.
+#[derive(Clone, Copy)]
+pub(crate) struct TagVersion {
+    pub(crate) stamp: Stamp,
+    pub(crate) expires: StoreTime,
+}
+
+impl TagVersion {
+    pub(crate) fn head(self) -> Head {
+        let mut head = self.stamp.head();
+        head.extend_from_slice(&self.expires.0.to_be_bytes());
+        head
+    }
+}
+
+struct Cursor<'a>(&'a [u8]);
+
+impl Cursor<'_> {
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (array, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*array)
+    }
+
+    fn number(&mut self) -> Option<u64> {
+        self.array().map(u64::from_be_bytes)
+    }
+
+    fn time(&mut self) -> Option<StoreTime> {
+        self.number().map(StoreTime)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn sealed(payload: &[u8], tags: &[TagVersion]) -> Vec<u8> {
+        let bytes = [&vec![0; Draft::header_len(tags.len())], payload].concat();
+        let life = Life {
+            fresh: Duration::from_secs(1),
+            kept: None,
+        };
+        Draft {
+            bytes,
+            life,
+            fingerprint: 7,
+        }
+        .seal(StoreTime(500), tags)
+    }
+
+    fn new_tag() -> TagVersion {
+        TagVersion {
+            stamp: Stamp::new(Kind::Tag),
+            expires: StoreTime(9),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_sealed_value_reads_back(payload in vec(any::<u8>(), 0..200), tags in 0..9_usize) {
+            let tags: Vec<_> = (0..tags).map(|_| new_tag()).collect();
+            let bytes = sealed(&payload, &tags);
+            let Entry::Value(stored) = Entry::parse(&bytes) else { panic!("not a value") };
+            prop_assert_eq!(stored.payload, payload);
+            prop_assert_eq!(stored.fingerprint, 7);
+            prop_assert_eq!((stored.fresh_until, stored.kept_until), (StoreTime(1500), StoreTime::NEVER));
+            prop_assert!(tags.iter().all(|tag| stored.was_loaded_under(*tag)));
+            prop_assert!(!stored.was_loaded_under(new_tag()));
+        }
+
+        #[test]
+        fn a_cut_header_is_foreign(length in 0..Draft::header_len(2)) {
+            let bytes = sealed(b"row", &[new_tag(), new_tag()]);
+            prop_assert!(matches!(Entry::parse(&bytes[..length]), Entry::Foreign(_)));
+        }
+
+        /// Whatever the bytes, the head that a swap will expect is really there, or the key
+        /// could never be taken over.
+        #[test]
+        fn damaged_bytes_can_be_swapped(damage in vec((0..80_usize, any::<u8>()), 0..12)) {
+            let mut bytes = sealed(b"row", &[new_tag()]);
+            for (position, byte) in damage {
+                bytes[position] = byte;
+            }
+            let head = match Entry::parse(&bytes) {
+                Entry::Value(stored) => stored.refresh.head(stored.stamp),
+                Entry::Tag(tag) => tag.head(),
+                Entry::Lock(stamp) => stamp.head(),
+                Entry::Foreign(head) => head,
+                Entry::Mark => Head::from_slice(&Kind::Mark.head()),
+            };
+            prop_assert!(!head.is_empty() && bytes.starts_with(&head));
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The proof that a connection's pushes are up to date.
+//!
+//! Redis writes pushes and replies in order. So once a command is answered, every eviction that
+//! was confirmed before it was sent has been applied here. An eviction waits one window after its
+//! confirmation, so none that returned within a window of that sending can be missing.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::runtime;
+use tokio::sync::Notify;
+
+use crate::time::{Instant, WINDOW};
+
+/// While hits flow, the next heartbeat leaves this long after the last, well before the lease ends.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(2);
+
+pub(crate) struct Lease {
+    /// The times below are nanoseconds since this.
+    opened: Instant,
+    /// Calls that began before this may use copies. Zero until the first answer.
+    until: AtomicU64,
+    /// When a heartbeat was last asked for, or made needless.
+    asked: AtomicU64,
+    ended: AtomicBool,
+    wanted: Notify,
+    changed: Notify,
+    /// The caller's runtime that drives the connection, unless the cache's own thread does.
+    driver: Option<runtime::Id>,
+}
+
+impl Lease {
+    pub(crate) fn new(driver: Option<runtime::Id>) -> Self {
+        Self {
+            opened: Instant::now(),
+            until: AtomicU64::new(0),
+            asked: AtomicU64::new(0),
+            ended: AtomicBool::new(false),
+            wanted: Notify::new(),
+            changed: Notify::new(),
+            driver,
+        }
+    }
+
+    /// Whether a call that began then may use this connection's copies. Keeps the lease alive.
+    #[inline]
+    pub(crate) fn covers(&self, began: Instant) -> bool {
+        let began = self.offset(began);
+        if began > self.asked.load(Ordering::Relaxed) + nanos(HEARTBEAT_INTERVAL) {
+            self.asked.fetch_max(began, Ordering::Relaxed);
+            self.want_heartbeat();
+        }
+        began < self.until.load(Ordering::Acquire)
+    }
+
+    /// Waits for the heartbeat that covers `began`, or for the end of the connection.
+    pub(crate) async fn renewal(&self, began: Instant) {
+        loop {
+            let changed = self.changed.notified();
+            if self.covers(began) || self.ended.load(Ordering::Acquire) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    pub(crate) fn lapsed_within(&self, grace: Duration) -> bool {
+        let lapsed = self.opened + Duration::from_nanos(self.until.load(Ordering::Acquire));
+        lapsed.elapsed() < grace
+    }
+
+    /// Whether heartbeats depend on another runtime, which may be blocked or idle.
+    pub(crate) fn is_driven_elsewhere(&self) -> bool {
+        self.driver
+            .is_some_and(|driver| driver != runtime::Handle::current().id())
+    }
+
+    pub(crate) fn want_heartbeat(&self) {
+        self.wanted.notify_one();
+    }
+
+    pub(crate) async fn heartbeat_wanted(&self) {
+        self.wanted.notified().await;
+    }
+
+    /// A primary answered a write that was sent then.
+    pub(crate) fn renew(&self, sent: Instant) {
+        self.until
+            .fetch_max(self.offset(sent + WINDOW), Ordering::AcqRel);
+        self.asked.fetch_max(self.offset(sent), Ordering::Relaxed);
+        self.changed.notify_waiters();
+    }
+
+    pub(crate) fn has_begun(&self) -> bool {
+        self.until.load(Ordering::Acquire) > 0
+    }
+
+    pub(crate) fn end(&self) {
+        self.ended.store(true, Ordering::Release);
+        self.changed.notify_waiters();
+    }
+
+    #[inline]
+    fn offset(&self, instant: Instant) -> u64 {
+        nanos(instant.saturating_duration_since(self.opened))
+    }
+}
+
+#[inline]
+fn nanos(span: Duration) -> u64 {
+    span.as_secs() * 1_000_000_000 + u64::from(span.subsec_nanos())
+}

@@ -1,0 +1,347 @@
+//! The protocol of a cached call, for any number of keys and any type of value.
+//!
+//! `screen` (local copies, Bloom filter) → `turns` (the flight) → `lookup` (the store, as `judge`
+//! decides) → the caller's body → `store`. A [`Read`] is also the guard that frees its locks and
+//! seats after an error, a panic or a cancellation.
+
+mod judge;
+mod lookup;
+mod peek;
+mod screen;
+mod store;
+mod turns;
+
+use std::any::TypeId;
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::ExponentialBackoff;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
+
+pub(crate) use self::peek::peek;
+pub(crate) use self::store::Loaded;
+use crate::Bloom;
+use crate::context::Context;
+use crate::engine::Engine;
+use crate::entry::{Stamp, TagVersion};
+use crate::flight::{Ending, Landing, Seat};
+use crate::key::Member;
+use crate::local::{AnyValue, Watch};
+use crate::lock::{Lock, Release};
+use crate::name::Name;
+use crate::stats::{Counters, Event};
+use crate::time::Instant;
+use crate::upkeep::{Backlog, Renewal};
+
+/// What the protocol needs of the value's type.
+pub(crate) struct Codec {
+    pub(crate) type_id: TypeId,
+    pub(crate) decode: fn(&[u8]) -> Option<AnyValue>,
+    pub(crate) empty: fn() -> Option<AnyValue>,
+    pub(crate) footprint: fn(&AnyValue) -> usize,
+}
+
+/// What to do about a value that is kept past its `ttl`.
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub(crate) enum OnExpiry {
+    Reload,
+    ReloadOrFallBack,
+    RefreshInline,
+    RefreshInBackground,
+}
+
+impl OnExpiry {
+    pub(crate) fn serves_stale(self) -> bool {
+        matches!(self, Self::RefreshInline | Self::RefreshInBackground)
+    }
+}
+
+/// The function that is being called.
+#[derive(Clone)]
+pub(crate) struct Reader {
+    pub(crate) codec: &'static Codec,
+    pub(crate) fingerprint: u64,
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) on_expiry: OnExpiry,
+    pub(crate) patience: Duration,
+    pub(crate) tag_life: Duration,
+    pub(crate) keeps_copies: bool,
+    /// Inside `refresh(..)`: nothing that is cached will do.
+    pub(crate) is_forced: bool,
+    pub(crate) bloom: Option<&'static Bloom>,
+}
+
+pub(crate) struct Read {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) reader: Reader,
+    began: Instant,
+    slots: Vec<Slot>,
+    is_screened: bool,
+    /// A heartbeat has used up this call's patience with the store.
+    is_store_silent: bool,
+    alarm: Option<Arc<Notify>>,
+    backoff: Option<Box<ExponentialBackoff>>,
+    refresh_permit: Option<OwnedSemaphorePermit>,
+    load_began: Instant,
+}
+
+/// One key of a read.
+struct Slot {
+    key: Name,
+    tags: Box<[Name]>,
+    /// Until the filter has been asked; and after, if the id is loaded although it was ruled out.
+    member: Option<Member>,
+    state: State,
+    seat: Option<Seat>,
+    /// Set before the step that takes the lock is sent, so that a cancellation frees it.
+    lock: Option<Lock>,
+    renewal: Option<Renewal>,
+    has_waited: bool,
+    has_met_obstacle: bool,
+    /// This process owes an eviction of the key or one of its tags.
+    distrusts_store: bool,
+    lost_races: u8,
+}
+
+enum State {
+    /// Needs a turn in its flight.
+    Queued,
+    Following {
+        until: Instant,
+    },
+    Lookup {
+        overtakes: bool,
+    },
+    /// Leads its flight, and waits for another's lock or mark to go.
+    Blocked {
+        until: Instant,
+        watches: Vec<Arc<Watch>>,
+    },
+    Load(Load),
+    Done(AnyValue),
+}
+
+#[derive(Default)]
+struct Load {
+    /// The value is stored if this is still at the key. Without one it is not stored.
+    fence: Option<Stamp>,
+    versions: Vec<TagVersion>,
+    /// The expired value, if the function has a use for it.
+    stale: Option<AnyValue>,
+}
+
+impl Read {
+    pub(crate) fn new(engine: Arc<Engine>, reader: Reader, began: Instant) -> Self {
+        Self {
+            engine,
+            reader,
+            began,
+            slots: Vec::new(),
+            is_screened: false,
+            is_store_silent: false,
+            alarm: None,
+            backoff: None,
+            refresh_permit: None,
+            load_began: began,
+        }
+    }
+
+    /// Adds a key, and returns its place.
+    pub(crate) fn add(&mut self, key: Name, tags: Box<[Name]>, member: Option<Member>) -> usize {
+        if self.slots.is_empty() {
+            self.slots.reserve_exact(1);
+        }
+        self.slots.push(Slot::new(key, tags, member));
+        self.slots.len() - 1
+    }
+
+    /// Runs until every key has a value, or some need the body. It never waits for others while it
+    /// holds a lock, so overlapping batches cannot deadlock.
+    ///
+    /// Boxed, so that it adds little to the size and the compile time of each annotated function.
+    pub(crate) fn advance(&mut self) -> BoxFuture<'_, ()> {
+        async move {
+            if !std::mem::replace(&mut self.is_screened, true) {
+                self.screen().await;
+            }
+            loop {
+                self.take_turns();
+                if self
+                    .slots
+                    .iter()
+                    .any(|slot| matches!(slot.state, State::Lookup { .. }))
+                {
+                    self.look_up().await;
+                } else if self.slots.iter().any(|slot| slot.load().is_some()) {
+                    return self.step_aside();
+                } else if !self.wait().await {
+                    return self.audit_filter().await;
+                }
+            }
+        }
+        .boxed()
+    }
+
+    pub(crate) fn is_loading(&self, place: usize) -> bool {
+        self.slots[place].load().is_some()
+    }
+
+    /// Call this just before the body, and run the body in the context that it returns.
+    pub(crate) fn begin_load(&mut self, mut context: Context) -> Context {
+        self.load_began = Instant::now();
+        let loading = self.slots.iter().filter(|slot| slot.load().is_some());
+        let keys = loading
+            .inspect(|_| self.reader.counters.count(Event::Load))
+            .map(|slot| slot.key.clone());
+        context.add_busy(keys.collect());
+        context
+    }
+
+    /// The body has failed. Returns whether the call can go on, with old values for all those keys.
+    pub(crate) fn fail(&mut self) -> bool {
+        let (now, mut releases) = (self.engine.store.now(), Vec::new());
+        for slot in self.slots.iter_mut().filter(|slot| slot.load().is_some()) {
+            slot.unlock(&self.engine, &mut releases, |lock| {
+                lock.release_after_failure(now)
+            });
+        }
+        // Before the followers wake, so that the next one finds the lock free.
+        Backlog::release(&self.engine, releases);
+        let (counters, mut is_covered) = (&self.reader.counters, true);
+        for slot in self.slots.iter_mut().filter(|slot| slot.load().is_some()) {
+            let stale = slot.refreshed_value(&self.reader);
+            if stale.is_some() && counters.refresh_log.admits() {
+                tracing::warn!(
+                    template = counters.template,
+                    "a refresh failed; the old value stays"
+                );
+            }
+            is_covered &= stale.is_some();
+            slot.state = stale.map_or(State::Queued, State::Done);
+            slot.leave(&self.engine, Ending::Failed);
+        }
+        is_covered
+    }
+
+    /// Gives the expired keys their old values, and returns their places and a read that
+    /// refreshes them.
+    pub(crate) fn split_refresh(&mut self) -> Option<(Vec<usize>, Self)> {
+        let permit = self.refresh_permit.take()?;
+        let mut refresh = Self::new(self.engine.clone(), self.reader.clone(), self.began);
+        refresh.refresh_permit = Some(permit);
+        let mut places = Vec::new();
+        for (place, slot) in self.slots.iter_mut().enumerate() {
+            if let Some(stale) = slot.refreshed_value(&self.reader) {
+                self.reader.counters.count(Event::StaleHit);
+                let served = Slot {
+                    state: State::Done(stale),
+                    ..Slot::new(slot.key.clone(), Box::default(), None)
+                };
+                refresh.slots.push(std::mem::replace(slot, served));
+                places.push(place);
+            }
+        }
+        (!places.is_empty()).then_some((places, refresh))
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.slots
+            .iter()
+            .all(|slot| matches!(slot.state, State::Done(_)))
+    }
+
+    /// The value of a key that has one.
+    pub(crate) fn take(&mut self, place: usize) -> AnyValue {
+        match std::mem::replace(&mut self.slots[place].state, State::Queued) {
+            State::Done(value) => value,
+            _ => unreachable!("a value is taken once, after its key is done"),
+        }
+    }
+
+    pub(crate) fn tag_count(&self, place: usize) -> usize {
+        self.slots[place].tags.len()
+    }
+}
+
+impl Drop for Read {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.fail();
+        }
+        let mut releases = Vec::new();
+        for slot in &mut self.slots {
+            slot.unlock(&self.engine, &mut releases, Lock::release);
+        }
+        Backlog::release(&self.engine, releases);
+        for slot in &mut self.slots {
+            slot.leave(&self.engine, Ending::Left);
+        }
+    }
+}
+
+impl Slot {
+    fn new(key: Name, tags: Box<[Name]>, member: Option<Member>) -> Self {
+        Self {
+            key,
+            tags,
+            member,
+            state: State::Queued,
+            seat: None,
+            lock: None,
+            renewal: None,
+            has_waited: false,
+            has_met_obstacle: false,
+            distrusts_store: false,
+            lost_races: 0,
+        }
+    }
+
+    fn load(&self) -> Option<&Load> {
+        match &self.state {
+            State::Load(load) => Some(load),
+            _ => None,
+        }
+    }
+
+    /// The old value, if this load only refreshes it.
+    fn refreshed_value(&self, reader: &Reader) -> Option<AnyValue> {
+        self.load()?
+            .stale
+            .clone()
+            .filter(|_| reader.on_expiry.serves_stale())
+    }
+
+    /// The lock is known to be gone.
+    fn forget_lock(&mut self, engine: &Engine) -> Option<Lock> {
+        if let Some(renewal) = self.renewal.take() {
+            engine.renewals.stop(renewal);
+        }
+        self.lock.take()
+    }
+
+    fn unlock(
+        &mut self,
+        engine: &Engine,
+        releases: &mut Vec<(Name, Release)>,
+        release: impl FnOnce(Lock) -> Release,
+    ) {
+        releases.extend(
+            self.forget_lock(engine)
+                .map(|lock| (self.key.clone(), release(lock))),
+        );
+    }
+
+    fn leave(&mut self, engine: &Engine, ending: Ending) {
+        if let Some(seat) = self.seat.take() {
+            engine.flights.leave(&self.key, seat, ending);
+        }
+    }
+
+    /// Takes a value, and offers it to the followers.
+    fn land(&mut self, engine: &Engine, landing: Landing) {
+        self.state = State::Done(landing.value.clone());
+        self.leave(engine, Ending::Landed(landing));
+    }
+}

@@ -1,0 +1,217 @@
+//! The round trip after the body: store under the fence, and tell the followers.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::lookup::Evidence;
+use super::{Read, State};
+use crate::entry::Draft;
+use crate::flight::Landing;
+use crate::local::AnyValue;
+use crate::lock::Lock;
+use crate::stats::Event;
+use crate::store::{Answer, Change, Op, Outcome, Reply};
+use crate::tags::{self, Tags};
+use crate::time::WINDOW;
+use crate::upkeep::Backlog;
+
+/// What the body gave for one key.
+pub(crate) struct Loaded {
+    pub(crate) value: AnyValue,
+    /// `None` if the value is not to be stored.
+    pub(crate) draft: Option<Draft>,
+}
+
+/// A value whose fate the store is deciding.
+struct Sent {
+    place: usize,
+    value: AnyValue,
+    fresh: Duration,
+}
+
+impl Read {
+    /// Takes one result for each key that is loading, in order.
+    pub(crate) fn store(&mut self, results: Vec<Loaded>) -> BoxFuture<'_, ()> {
+        async move {
+            let (mut sent, mut ops, mut extensions) = (Vec::new(), Vec::new(), Vec::new());
+            let (store, mut results) = (&self.engine.store, results.into_iter());
+            let now = store.now();
+            for (place, slot) in self.slots.iter_mut().enumerate() {
+                let State::Load(load) = &slot.state else {
+                    continue;
+                };
+                let Loaded { value, draft } = results.next().expect("one result per loading key");
+                let fresh = draft
+                    .as_ref()
+                    .map_or(Duration::ZERO, |draft| draft.life.fresh);
+                let (fence, change) = match (load.fence, draft) {
+                    (Some(fence), Some(draft)) => {
+                        extensions.extend(tags::extensions(
+                            &slot.tags,
+                            &load.versions,
+                            draft.life,
+                            store,
+                        ));
+                        (
+                            fence,
+                            Change::Set {
+                                life: draft.life.kept,
+                                bytes: draft.seal(now, &load.versions),
+                            },
+                        )
+                    }
+                    // An old value goes too: the body no longer gives it.
+                    (Some(fence), None) if slot.lock.is_some() => (fence, Change::Delete),
+                    _ => {
+                        slot.land(
+                            &self.engine,
+                            Landing {
+                                value,
+                                is_stale: false,
+                                good_before: self.load_began,
+                            },
+                        );
+                        continue;
+                    }
+                };
+                ops.push(
+                    Op::swap(&slot.key, fence.head(), change)
+                        .tracked(self.reader.keeps_copies && !fresh.is_zero()),
+                );
+                sent.push(Sent {
+                    place,
+                    value,
+                    fresh,
+                });
+            }
+            extensions.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+            extensions.dedup_by(|a, b| a.key == b.key);
+
+            let (answers, evidence) = self
+                .send(sent.iter().map(|sent| sent.place), ops, extensions)
+                .await;
+            for (
+                Sent {
+                    place,
+                    value,
+                    fresh,
+                },
+                answer,
+            ) in sent.into_iter().zip(answers)
+            {
+                let mut landing = Landing {
+                    value,
+                    is_stale: false,
+                    good_before: self.load_began,
+                };
+                if self.conclude(place, &answer.outcome, &evidence) {
+                    // Under `refresh(..)` a caller wants a load that began after it did.
+                    if !self.reader.is_forced {
+                        landing.good_before = evidence.sent + fresh.min(WINDOW);
+                    }
+                    self.keep_copy(place, &landing, fresh, answer.watch, &evidence);
+                }
+                self.slots[place].land(&self.engine, landing);
+            }
+            self.audit_filter().await;
+        }
+        .boxed()
+    }
+
+    /// The body of a single call has failed in a way that allows the expired value. Returns whether
+    /// there is one and the store still holds it.
+    pub(crate) fn fall_back(&mut self) -> BoxFuture<'_, bool> {
+        async move {
+            let slot = &self.slots[0];
+            let Some((fence, value)) = slot
+                .load()
+                .and_then(|load| load.fence.zip(load.stale.clone()))
+            else {
+                return false;
+            };
+            // Without the lock, a patch that changes nothing asks whether the value is there.
+            let unchanged = || {
+                Op::swap(
+                    &slot.key,
+                    fence.head(),
+                    Change::Patch {
+                        head: fence.head(),
+                        life: Duration::ZERO,
+                    },
+                )
+            };
+            let op = slot
+                .lock
+                .map_or_else(unchanged, |lock| lock.release().op(&slot.key));
+            let (answers, evidence) = self.send([0].into_iter(), vec![op], Vec::new()).await;
+            let is_held = self.conclude(0, &answers[0].outcome, &evidence);
+            if is_held {
+                self.reader.counters.count(Event::StaleHit);
+                self.slots[0].land(
+                    &self.engine,
+                    Landing {
+                        value,
+                        is_stale: true,
+                        good_before: evidence.sent + WINDOW,
+                    },
+                );
+            }
+            is_held
+        }
+        .boxed()
+    }
+
+    /// Sends one step for each of these keys, and reads their tags again.
+    async fn send(
+        &self,
+        places: impl Iterator<Item = usize>,
+        mut ops: Vec<Op>,
+        extensions: Vec<Op>,
+    ) -> (Vec<Answer>, Evidence) {
+        let mut tags = Tags::new(places.flat_map(|place| &self.slots[place].tags));
+        let first_read = ops.len() + extensions.len();
+        ops.extend(extensions);
+        ops.extend(tags.reads(self.reader.keeps_copies));
+        let Reply {
+            mut answers,
+            sent,
+            lease,
+            ..
+        } = self.engine.store.run(ops).await;
+        tags.read(answers.drain(first_read..));
+        (
+            answers,
+            Evidence {
+                sent,
+                lease,
+                tags,
+                now: self.engine.store.now(),
+            },
+        )
+    }
+
+    /// Ends the hold on a key. Returns whether nothing evicted it or its tags during the load.
+    fn conclude(&mut self, place: usize, outcome: &Outcome, evidence: &Evidence) -> bool {
+        let slot = &mut self.slots[place];
+        if let Outcome::Failed(_) = outcome {
+            self.reader.counters.count(Event::Error);
+            let mut releases = Vec::new();
+            slot.unlock(&self.engine, &mut releases, Lock::release);
+            Backlog::release(&self.engine, releases);
+        }
+        slot.forget_lock(&self.engine);
+        let are_tags_unchanged = || {
+            let (Some(load), Ok(versions)) = (slot.load(), evidence.tags.versions(&slot.tags))
+            else {
+                return false;
+            };
+            load.versions
+                .iter()
+                .zip(versions)
+                .all(|(then, now)| then.stamp == now.stamp)
+        };
+        *outcome == Outcome::Applied && are_tags_unchanged()
+    }
+}

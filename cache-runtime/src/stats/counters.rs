@@ -1,0 +1,123 @@
+//! Counting, cheaply enough for the hit path.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use crossbeam_utils::CachePadded;
+use parking_lot::RwLock;
+
+use super::TemplateStats;
+use crate::local::AnyValue;
+use crate::throttle::Throttle;
+
+/// Threads count on separate cache lines, or a hot template would make them take turns.
+const STRIPES: usize = 16;
+
+thread_local! {
+    static STRIPE: usize = {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        THREADS.fetch_add(1, Ordering::Relaxed) % STRIPES
+    };
+}
+
+/// In the order of [`TemplateStats::NAMES`].
+#[derive(Clone, Copy)]
+pub(crate) enum Event {
+    LocalHit,
+    RedisHit,
+    StaleHit,
+    Empty,
+    Load,
+    Wait,
+    Refused,
+    BloomRejection,
+    Error,
+}
+
+const EVENTS: usize = TemplateStats::NAMES.len();
+
+pub(crate) struct Counters {
+    pub(crate) template: &'static str,
+    stripes: [CachePadded<[AtomicU64; EVENTS]>; STRIPES],
+    #[cfg(feature = "metrics")]
+    metrics: [metrics::Counter; EVENTS],
+    pub(crate) refusal_log: Throttle,
+    pub(crate) refresh_log: Throttle,
+    pub(crate) slow_load_log: Throttle,
+}
+
+impl Counters {
+    fn new(template: &'static str) -> Self {
+        Self {
+            template,
+            stripes: Default::default(),
+            #[cfg(feature = "metrics")]
+            metrics: TemplateStats::NAMES.map(
+                |name| metrics::counter!(format!("cache_{name}_total"), "template" => template),
+            ),
+            refusal_log: Throttle::for_logs(),
+            refresh_log: Throttle::for_logs(),
+            slow_load_log: Throttle::new(10, std::time::Duration::from_mins(1)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, event: Event) {
+        self.stripes[STRIPE.with(|stripe| *stripe)][event as usize].fetch_add(1, Ordering::Relaxed);
+        #[cfg(feature = "metrics")]
+        self.metrics[event as usize].increment(1);
+    }
+
+    #[inline]
+    pub(crate) fn count_result(&self, event: Event, value: &AnyValue) {
+        self.count(event);
+        if value.is_empty {
+            self.count(Event::Empty);
+        }
+    }
+
+    fn snapshot(&self) -> TemplateStats {
+        let total = |event: Event| {
+            self.stripes
+                .iter()
+                .map(|stripe| stripe[event as usize].load(Ordering::Relaxed))
+                .sum()
+        };
+        TemplateStats {
+            local_hits: total(Event::LocalHit),
+            redis_hits: total(Event::RedisHit),
+            stale_hits: total(Event::StaleHit),
+            empties: total(Event::Empty),
+            loads: total(Event::Load),
+            waits: total(Event::Wait),
+            refused: total(Event::Refused),
+            bloom_rejections: total(Event::BloomRejection),
+            errors: total(Event::Error),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Templates(RwLock<foldhash::HashMap<&'static str, Arc<Counters>>>);
+
+impl Templates {
+    pub(crate) fn counters(&self, template: &'static str) -> Arc<Counters> {
+        let known = self.0.read().get(template).cloned();
+        known.unwrap_or_else(|| {
+            let mut templates = self.0.write();
+            templates
+                .entry(template)
+                .or_insert_with(|| Arc::new(Counters::new(template)))
+                .clone()
+        })
+    }
+
+    pub(crate) fn snapshot(&self) -> BTreeMap<&'static str, TemplateStats> {
+        let templates = self.0.read();
+        templates
+            .iter()
+            .map(|(template, counters)| (*template, counters.snapshot()))
+            .collect()
+    }
+}

@@ -1,0 +1,85 @@
+//! Where entries live. A store holds no policy, so the protocol is the same on both.
+
+mod memory;
+mod op;
+pub(crate) mod redis;
+
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use tokio::runtime::Handle;
+
+pub(crate) use self::memory::MemoryStore;
+pub(crate) use self::op::{Action, Answer, BloomStep, Change, Fault, MarkStep, Op, Outcome, Reply};
+use self::redis::RedisStore;
+use crate::Mode;
+use crate::name::Name;
+use crate::time::{Instant, StoreTime};
+
+pub(crate) enum Store {
+    Memory(Box<MemoryStore>),
+    Redis(RedisStore),
+}
+
+impl Store {
+    /// Runs independent steps in one round trip.
+    pub(crate) async fn run(&self, ops: Vec<Op>) -> Reply {
+        match self {
+            _ if ops.is_empty() => Reply::new(Vec::new(), Instant::now()),
+            Self::Memory(store) => store.run(ops),
+            Self::Redis(store) => store.run(ops).await,
+        }
+    }
+
+    pub(crate) async fn run_one(&self, op: Op) -> Result<Outcome, Fault> {
+        match self.run(vec![op]).await.outcomes().next() {
+            Some(Outcome::Failed(fault)) => Err(fault),
+            outcome => Ok(outcome.expect("every step is answered")),
+        }
+    }
+
+    /// Sends steps without waiting for them, for drop guards.
+    pub(crate) fn send(&self, ops: Vec<Op>) {
+        match self {
+            Self::Memory(store) => drop(store.run(ops)),
+            Self::Redis(store) => store.send(ops),
+        }
+    }
+
+    /// Every key under the prefix, a page at a time.
+    pub(crate) fn scan(&self) -> BoxStream<'_, Result<Vec<Name>, Fault>> {
+        match self {
+            Self::Memory(store) => stream::iter([Ok(store.keys())]).boxed(),
+            Self::Redis(store) => store.scan(),
+        }
+    }
+
+    pub(crate) fn now(&self) -> StoreTime {
+        match self {
+            Self::Memory(store) => store.now(),
+            Self::Redis(store) => store.now(),
+        }
+    }
+
+    pub(crate) fn mode(&self) -> Mode {
+        match self {
+            Self::Memory(_) => Mode::Memory,
+            Self::Redis(store) => store.mode(),
+        }
+    }
+
+    /// Waits until the first attempt to connect has ended, one way or the other.
+    pub(crate) async fn first_attempt(&self) {
+        if let Self::Redis(store) = self {
+            store.first_attempt().await;
+        }
+    }
+
+    /// Where upkeep runs. Redis has a thread that busy callers cannot starve. The memory store
+    /// uses the caller's runtime, so that it follows a paused clock.
+    pub(crate) fn runtime(&self) -> Option<Handle> {
+        match self {
+            Self::Memory(_) => Handle::try_current().ok(),
+            Self::Redis(store) => Some(store.runtime()),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! What a store can be asked, and how it answers. Every step is atomic and safe to repeat.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::entry::{Head, Stamp};
+use crate::key::Member;
+use crate::local::{Lease, Watch};
+use crate::name::{FilterKeys, Name};
+use crate::time::Instant;
+
+pub(crate) struct Op {
+    pub(crate) key: Name,
+    pub(crate) action: Action,
+    /// Asks for a [`Watch`] on the key as this step leaves it.
+    pub(crate) track: bool,
+}
+
+pub(crate) enum Action {
+    Get,
+    /// Returns the entry, or writes this one if there is none.
+    Claim {
+        head: Head,
+        life: Duration,
+    },
+    /// Makes the change if the entry starts with `expected`. An empty head expects no string.
+    Swap {
+        expected: Head,
+        change: Change,
+    },
+    /// Changes one writer's part of the write mark.
+    Mark {
+        writer: Stamp,
+        step: MarkStep,
+    },
+    Bloom {
+        keys: FilterKeys,
+        step: BloomStep,
+    },
+}
+
+pub(crate) enum Change {
+    /// No life means no expiry.
+    Set {
+        bytes: Vec<u8>,
+        life: Option<Duration>,
+    },
+    /// Overwrites the start of the entry, and makes it live at least so long.
+    Patch {
+        head: Head,
+        life: Duration,
+    },
+    Delete,
+}
+
+/// All but `Join` are rejected, and change nothing, once the writer has lapsed from the mark.
+pub(crate) enum MarkStep {
+    /// Replaces whatever else the key holds.
+    Join(Duration),
+    Renew(Duration),
+    /// The last writer to leave deletes the key.
+    Leave,
+    /// Leaves, and stores this if no other writer ever shared the mark.
+    Put {
+        bytes: Vec<u8>,
+        life: Option<Duration>,
+    },
+}
+
+pub(crate) enum BloomStep {
+    /// Finds one byte per member, `b'0'` if it is ruled out. Absent without a complete filter.
+    Test(Vec<Member>),
+    Insert(Vec<Member>),
+    /// Rejected unless `rebuild` is still registered and `offset` bytes have arrived.
+    Upload {
+        rebuild: Stamp,
+        offset: usize,
+        bytes: Vec<u8>,
+    },
+    /// Merges the upload with the inserts made meanwhile, and makes that the live filter.
+    /// Rejected like `Upload`.
+    Publish {
+        rebuild: Stamp,
+        length: usize,
+    },
+}
+
+impl Op {
+    pub(crate) fn new(key: &Name, action: Action) -> Self {
+        Self {
+            key: key.clone(),
+            action,
+            track: false,
+        }
+    }
+
+    pub(crate) fn swap(key: &Name, expected: Head, change: Change) -> Self {
+        Self::new(key, Action::Swap { expected, change })
+    }
+
+    pub(crate) fn mark(key: &Name, writer: Stamp, step: MarkStep) -> Self {
+        Self::new(key, Action::Mark { writer, step })
+    }
+
+    pub(crate) fn bloom(keys: &FilterKeys, step: BloomStep) -> Self {
+        Self::new(
+            &keys.live,
+            Action::Bloom {
+                keys: keys.clone(),
+                step,
+            },
+        )
+    }
+
+    pub(crate) fn tracked(self, track: bool) -> Self {
+        Self { track, ..self }
+    }
+
+    pub(super) fn payload_len(&self) -> usize {
+        match &self.action {
+            Action::Swap {
+                change: Change::Set { bytes, .. },
+                ..
+            }
+            | Action::Mark {
+                step: MarkStep::Put { bytes, .. },
+                ..
+            }
+            | Action::Bloom {
+                step: BloomStep::Upload { bytes, .. },
+                ..
+            } => bytes.len(),
+            _ => 0,
+        }
+    }
+}
+
+/// Why the store did not answer. It never holds a password.
+pub(crate) type Fault = Arc<str>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Outcome {
+    Found(Vec<u8>),
+    /// The key holds no string. A claim that says so did not write either.
+    Absent,
+    /// The key is absent, and the store has no room for the claim.
+    Full,
+    Applied,
+    Rejected,
+    /// The step may or may not have happened.
+    Failed(Fault),
+}
+
+pub(crate) struct Answer {
+    pub(crate) outcome: Outcome,
+    /// Present if the step was tracked and the store pushes.
+    pub(crate) watch: Option<Arc<Watch>>,
+}
+
+pub(crate) struct Reply {
+    /// One per step, in order.
+    pub(crate) answers: Vec<Answer>,
+    /// No step was sent before this.
+    pub(crate) sent: Instant,
+    /// Vouches for the watches.
+    pub(crate) lease: Option<Arc<Lease>>,
+    /// The store is known to be down, so the failed steps did not happen.
+    pub(crate) is_unsent: bool,
+}
+
+impl Reply {
+    pub(super) fn new(answers: Vec<Answer>, sent: Instant) -> Self {
+        Self {
+            answers,
+            sent,
+            lease: None,
+            is_unsent: false,
+        }
+    }
+
+    pub(crate) fn unsent(steps: usize, fault: &Fault) -> Self {
+        let answer = |_| Answer {
+            outcome: Outcome::Failed(fault.clone()),
+            watch: None,
+        };
+        Self {
+            is_unsent: true,
+            ..Self::new((0..steps).map(answer).collect(), Instant::now())
+        }
+    }
+
+    pub(crate) fn outcomes(self) -> impl Iterator<Item = Outcome> {
+        self.answers.into_iter().map(|answer| answer.outcome)
+    }
+
+    pub(crate) fn fault(&self) -> Option<Fault> {
+        self.answers
+            .iter()
+            .find_map(|answer| match &answer.outcome {
+                Outcome::Failed(fault) => Some(fault.clone()),
+                _ => None,
+            })
+    }
+}

@@ -1,0 +1,227 @@
+//! Turns steps into Redis commands, and replies into outcomes. Steps of one family, whoever asked
+//! for them, travel in one command.
+
+use std::time::Duration;
+
+use redis::{Cmd, Value};
+
+use super::script::{BLOOM, CLAIM, MARK, Naming, SWAP};
+use crate::bloom::Layout;
+use crate::store::{Action, BloomStep, Change, Fault, MarkStep, Op, Outcome};
+use crate::time::millis;
+
+/// The order is that of sending. Releases precede the claims that follow them. A claim's read
+/// precedes its write, so the winner does not track its own lock, and the push for its own store
+/// cannot spoil its local copy.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Family {
+    Swap { track: bool },
+    Mark,
+    Bloom,
+    Read { track: bool },
+    Claim,
+}
+
+/// The steps that one command carries, by their places in the batch.
+pub(super) struct Group {
+    family: Family,
+    places: Vec<usize>,
+}
+
+/// Without `merge` each command names one key, as clusters and proxies require.
+pub(super) fn group(ops: &[Op], merge: bool) -> Vec<Group> {
+    let mut groups: Vec<Group> = Vec::new();
+    let mut add = |family, place| {
+        let merges = merge && family != Family::Bloom;
+        match groups
+            .iter_mut()
+            .take_while(|_| merges)
+            .find(|group| group.family == family)
+        {
+            Some(group) => group.places.push(place),
+            None => groups.push(Group {
+                family,
+                places: vec![place],
+            }),
+        }
+    };
+    for (place, Op { action, track, .. }) in ops.iter().enumerate() {
+        match action {
+            Action::Get => add(Family::Read { track: *track }, place),
+            Action::Claim { .. } => {
+                add(Family::Read { track: *track }, place);
+                add(Family::Claim, place);
+            }
+            Action::Swap { .. } => add(Family::Swap { track: *track }, place),
+            Action::Mark { .. } => add(Family::Mark, place),
+            Action::Bloom { .. } => add(Family::Bloom, place),
+        }
+    }
+    groups.sort_by_key(|group| group.family);
+    groups
+}
+
+impl Group {
+    pub(super) fn is_tracked(&self) -> bool {
+        matches!(
+            self.family,
+            Family::Read { track: true } | Family::Swap { track: true }
+        )
+    }
+
+    /// Whether only a primary answers this without an error.
+    pub(super) fn needs_primary(&self) -> bool {
+        matches!(
+            self.family,
+            Family::Swap { .. } | Family::Mark | Family::Claim
+        )
+    }
+
+    pub(super) fn command(&self, ops: &[Op], prefix: &[u8], naming: Naming) -> Cmd {
+        let ops = || self.places.iter().map(|place| &ops[*place]);
+        let count = self.places.len();
+        let mut command = Cmd::with_capacity(4 + 5 * count, 64 + 128 * count);
+        let mut scratch = Vec::new();
+        let mut add_key = |command: &mut Cmd, key: &[u8]| {
+            scratch.clear();
+            scratch.extend_from_slice(prefix);
+            scratch.extend_from_slice(key);
+            command.arg(&scratch[..]);
+        };
+        match (self.family, ops().next().map(|op| (&op.key, &op.action))) {
+            (Family::Claim, Some((key, Action::Claim { head, life }))) if count == 1 => {
+                add_key(command.arg("SET"), key);
+                command
+                    .arg(&head[..])
+                    .arg("NX")
+                    .arg("PX")
+                    .arg(millis(*life));
+                return command;
+            }
+            (_, Some((_, Action::Bloom { keys, step }))) => {
+                BLOOM.start(&mut command, naming, 3);
+                for key in [&keys.live, &keys.next, &keys.upload] {
+                    add_key(&mut command, key);
+                }
+                bloom_arguments(&mut command, step);
+                return command;
+            }
+            (Family::Claim, _) => CLAIM.start(&mut command, naming, count),
+            (Family::Swap { .. }, _) => SWAP.start(&mut command, naming, count),
+            (Family::Mark, _) => MARK.start(&mut command, naming, count),
+            (Family::Read { .. } | Family::Bloom, _) => {
+                // Unlike GET, this answers nil for a key of another type.
+                command.arg("MGET");
+            }
+        }
+        ops().for_each(|op| add_key(&mut command, &op.key));
+        if !matches!(self.family, Family::Read { .. }) {
+            ops().for_each(|op| script_arguments(&mut command, &op.action));
+        }
+        if let Family::Swap { track } = self.family {
+            command.arg(track);
+        }
+        command
+    }
+
+    /// Records the reply. A claim's outcome is made of two replies, the read's first.
+    pub(super) fn settle(&self, reply: Value, outcomes: &mut [Outcome]) -> Result<(), Fault> {
+        let count = self.places.len();
+        let verdicts = match (self.family, reply) {
+            (Family::Read { .. }, Value::Array(entries)) if entries.len() == count => {
+                for (place, entry) in self.places.iter().zip(entries) {
+                    outcomes[*place] = found(entry);
+                }
+                return Ok(());
+            }
+            (Family::Bloom, reply @ (Value::BulkString(_) | Value::Nil)) => {
+                outcomes[self.places[0]] = found(reply);
+                return Ok(());
+            }
+            (_, Value::BulkString(verdicts)) if verdicts.len() == count => verdicts,
+            (Family::Claim, Value::ServerError(error)) if error.code() == "OOM" => {
+                vec![b'!'; count]
+            }
+            (Family::Claim, Value::Okay) | (Family::Bloom, Value::Int(1)) => vec![b'1'],
+            (Family::Claim, Value::Nil) | (Family::Bloom, Value::Int(0)) => vec![b'0'],
+            (_, Value::ServerError(error)) => return Err(error.to_string().into()),
+            _ => return Err("the reply has an unexpected shape".into()),
+        };
+        for (place, verdict) in self.places.iter().zip(verdicts) {
+            let outcome = &mut outcomes[*place];
+            match verdict {
+                b'1' => *outcome = Outcome::Applied,
+                b'!' if *outcome == Outcome::Absent => *outcome = Outcome::Full,
+                _ if self.family == Family::Claim => {}
+                _ => *outcome = Outcome::Rejected,
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn fail(&self, fault: &Fault, outcomes: &mut [Outcome]) {
+        for place in &self.places {
+            outcomes[*place] = Outcome::Failed(fault.clone());
+        }
+    }
+}
+
+fn found(entry: Value) -> Outcome {
+    match entry {
+        Value::BulkString(bytes) => Outcome::Found(bytes),
+        _ => Outcome::Absent,
+    }
+}
+
+fn script_arguments(command: &mut Cmd, action: &Action) {
+    let (head, step, bytes, life): (&[u8], _, &[u8], Option<Duration>) = match action {
+        Action::Claim { head, life } => {
+            command.arg(&head[..]).arg(millis(*life));
+            return;
+        }
+        Action::Swap { expected, change } => match change {
+            Change::Set { bytes, life } => (expected, "set", bytes, *life),
+            Change::Patch { head, life } => (expected, "patch", head, Some(*life)),
+            Change::Delete => (expected, "delete", &[], None),
+        },
+        Action::Mark { writer, step } => match step {
+            MarkStep::Join(life) => (&writer.0, "join", &[], Some(*life)),
+            MarkStep::Renew(life) => (&writer.0, "renew", &[], Some(*life)),
+            MarkStep::Leave => (&writer.0, "leave", &[], None),
+            MarkStep::Put { bytes, life } => (&writer.0, "put", bytes, *life),
+        },
+        Action::Get | Action::Bloom { .. } => return,
+    };
+    command
+        .arg(head)
+        .arg(step)
+        .arg(bytes)
+        .arg(life.map_or(0, millis));
+}
+
+fn bloom_arguments(command: &mut Cmd, step: &BloomStep) {
+    let hashes = |members: &[_]| {
+        members
+            .iter()
+            .copied()
+            .flat_map(Layout::hashes)
+            .collect::<Vec<_>>()
+    };
+    match step {
+        BloomStep::Test(members) => command.arg("test").arg(hashes(members)),
+        BloomStep::Insert(members) => command.arg("insert").arg(hashes(members)),
+        BloomStep::Upload {
+            rebuild,
+            offset,
+            bytes,
+        } => command
+            .arg("upload")
+            .arg(&rebuild.0[..])
+            .arg(offset)
+            .arg(bytes)
+            .arg(millis(Layout::UPLOAD_LIFE)),
+        BloomStep::Publish { rebuild, length } => {
+            command.arg("publish").arg(&rebuild.0[..]).arg(length)
+        }
+    };
+}

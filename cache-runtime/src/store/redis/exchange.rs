@@ -1,0 +1,185 @@
+//! One round trip on a connection, and what it showed of the connection's health.
+
+use redis::{Cmd, ServerErrorKind, Value};
+
+use super::Shared;
+use super::clock::Clock;
+use super::command::{self, Group};
+use super::connection::{Connection, NoReply};
+use super::script::Naming;
+use crate::local::Lease;
+use crate::name::HEARTBEAT;
+use crate::store::{Fault, Op, Outcome};
+use crate::time::Instant;
+
+pub(super) enum Health {
+    Good,
+    /// Some command was refused. A heartbeat will tell whether the server or a key is to blame.
+    Doubtful,
+    Silent {
+        sent: Instant,
+    },
+    Broken(Fault),
+}
+
+pub(super) struct Exchange<'a> {
+    pub(super) connection: Connection,
+    pub(super) lease: &'a Lease,
+    pub(super) shared: &'a Shared,
+}
+
+impl Exchange<'_> {
+    pub(super) async fn run(mut self, ops: &[Op]) -> (Vec<Outcome>, Health) {
+        let groups = command::group(ops, self.connection.tracks());
+        let sent = Instant::now();
+        let mut replies = self.send(groups.iter(), ops, Naming::ByHash).await;
+        if replies.iter().any(lacks_script) {
+            let forgotten: Vec<_> = groups
+                .iter()
+                .zip(&replies)
+                .filter(|(_, reply)| lacks_script(reply))
+                .map(|(group, _)| group)
+                .collect();
+            let retried = self
+                .send(forgotten.into_iter(), ops, Naming::BySource)
+                .await;
+            for (reply, retried) in replies
+                .iter_mut()
+                .filter(|reply| lacks_script(reply))
+                .zip(retried)
+            {
+                *reply = retried;
+            }
+        }
+
+        let mut outcomes = vec![Outcome::Absent; ops.len()];
+        let (mut health, mut primary_answered) = (Health::Good, false);
+        for (group, reply) in groups.iter().zip(replies) {
+            let settled = match reply {
+                Ok(reply) => group
+                    .settle(reply, &mut outcomes)
+                    .map_err(|fault| (fault, Health::Doubtful)),
+                Err(no_reply) => Err((no_reply.fault(), health_after(no_reply, sent))),
+            };
+            match settled {
+                Ok(()) => primary_answered |= group.needs_primary(),
+                Err((fault, worse)) => {
+                    if matches!(worse, Health::Doubtful) && self.shared.refusal_log.admits() {
+                        tracing::warn!(cause = %fault, "Redis refused a command; the call runs uncached");
+                    }
+                    group.fail(&fault, &mut outcomes);
+                    health = worse;
+                }
+            }
+        }
+        if primary_answered {
+            self.lease.renew(sent);
+        }
+        if outcomes.contains(&Outcome::Full) && self.shared.full_log.admits() {
+            tracing::warn!("Redis is full: misses are not stored, while hits and evictions go on");
+        }
+        (outcomes, health)
+    }
+
+    /// A `DEL` of an unused key: unlike a `PING`, a demoted primary refuses it.
+    pub(super) async fn heartbeat(mut self) -> Health {
+        let mut key = self.heartbeat_key();
+        if self.connection.is_cluster() {
+            // Any node may answer, so that losing one does not look like losing all.
+            key.extend(rand::random::<u16>().to_string().bytes());
+        }
+        let sent = Instant::now();
+        match self.send_one(redis::cmd("DEL").arg(key).take()).await {
+            Ok(Value::ServerError(error)) => Health::Broken(error.to_string().into()),
+            Ok(_) => {
+                self.lease.renew(sent);
+                Health::Good
+            }
+            Err(NoReply::Broken(fault)) => Health::Broken(fault),
+            Err(_) => Health::Silent { sent },
+        }
+    }
+
+    /// Proves a new connection: the server runs scripts, takes writes and answers in time.
+    pub(super) async fn greet(mut self) -> Result<(), Fault> {
+        let sent = Instant::now();
+        let time = self.send_one(Clock::command(&self.heartbeat_key())).await;
+        self.shared
+            .clock
+            .sample(sent, time.map_err(|no_reply| no_reply.fault())?)?;
+        // Spends the current allowance, as this was the sample.
+        self.shared.clock.wants_sample();
+        match self.heartbeat().await {
+            Health::Good => Ok(()),
+            Health::Broken(fault) => Err(fault),
+            Health::Doubtful | Health::Silent { .. } => Err(NoReply::TimedOut.fault()),
+        }
+    }
+
+    async fn send(
+        &mut self,
+        groups: impl ExactSizeIterator<Item = &Group>,
+        ops: &[Op],
+        naming: Naming,
+    ) -> Vec<Result<Value, NoReply>> {
+        let mut commands = Vec::with_capacity(groups.len() + 2);
+        let mut is_group = Vec::with_capacity(groups.len() + 2);
+        for group in groups {
+            if group.is_tracked() {
+                commands.push(redis::cmd("CLIENT").arg("CACHING").arg("YES").take());
+                is_group.push(false);
+            }
+            commands.push(group.command(ops, &self.shared.prefix, naming));
+            is_group.push(true);
+        }
+        let samples_clock = self.shared.clock.wants_sample();
+        if samples_clock {
+            commands.push(Clock::command(&self.heartbeat_key()));
+        }
+        let sent = Instant::now();
+        let mut replies = self.connection.send(commands, self.shared.timeout).await;
+        if samples_clock && let Some(Ok(time)) = replies.pop() {
+            // A lost sample only leaves the estimate as it was.
+            _ = self.shared.clock.sample(sent, time);
+        }
+        let mut is_group = is_group.into_iter();
+        let mut untracked = None;
+        replies.retain_mut(|reply| {
+            if is_group.next() == Some(false) {
+                untracked = matches!(reply, Ok(Value::ServerError(_))).then(|| reply.clone());
+                return false;
+            }
+            // A read that Redis would not track must not become a local copy.
+            if let Some(refusal) = untracked.take() {
+                *reply = refusal;
+            }
+            true
+        });
+        replies
+    }
+
+    async fn send_one(&mut self, command: Cmd) -> Result<Value, NoReply> {
+        let mut replies = self
+            .connection
+            .send(vec![command], self.shared.timeout)
+            .await;
+        replies.pop().expect("every command is answered")
+    }
+
+    fn heartbeat_key(&self) -> Vec<u8> {
+        [&self.shared.prefix, HEARTBEAT].concat()
+    }
+}
+
+fn lacks_script(reply: &Result<Value, NoReply>) -> bool {
+    matches!(reply, Ok(Value::ServerError(error)) if error.kind() == Some(ServerErrorKind::NoScript))
+}
+
+fn health_after(no_reply: NoReply, sent: Instant) -> Health {
+    match no_reply {
+        NoReply::TimedOut => Health::Silent { sent },
+        NoReply::Broken(fault) => Health::Broken(fault),
+        #[cfg(feature = "cluster")]
+        NoReply::Node(_) => Health::Doubtful,
+    }
+}

@@ -1,0 +1,63 @@
+-- One step on a Bloom filter. The layout and the bit positions are those of bloom/layout.rs.
+local live, building, upload = KEYS[1], KEYS[2], KEYS[3]
+local step = ARGV[1]
+local HEADER = 22
+
+local function header(key)
+  return tolerate('WRONGTYPE', 'GETRANGE', key, 0, HEADER - 1) or ''
+end
+
+-- The stored sizes count, not the caller's, so builds that declare different ones agree.
+local function layout(key)
+  local head = header(key)
+  if #head < HEADER or string.sub(head, 1, 2) ~= '\193B' then return end
+  local version, hashes, bits = struct.unpack('>BBI4', head, 17)
+  if version == 1 and bits > 0 then return hashes, bits end
+end
+
+-- Calls `visit` with each bit of the member whose two hashes start at ARGV[at], until it says no.
+local function every_bit(at, hashes, bits, visit)
+  local position, stride = math.fmod(ARGV[at], bits), math.fmod(ARGV[at + 1], bits)
+  for i = 1, hashes do
+    if not visit(8 * HEADER + position) then return false end
+    position, stride = (position + stride) % bits, (stride + i) % bits
+  end
+  return true
+end
+
+if step == 'test' then
+  local hashes, bits = layout(live)
+  if not hashes or redis.call('STRLEN', live) ~= HEADER + bits / 8 then return false end
+  local function is_set(bit) return redis.call('GETBIT', live, bit) == 1 end
+  local verdicts = {}
+  for at = 2, #ARGV, 2 do
+    verdicts[at / 2] = every_bit(at, hashes, bits, is_set) and '1' or '0'
+  end
+  return table.concat(verdicts)
+end
+
+if step == 'insert' then
+  -- A write that changes nothing and needs no room, so that a full Redis allows the others.
+  redis.call('PERSIST', live)
+  for _, key in ipairs({ live, building }) do
+    local hashes, bits = layout(key)
+    if hashes then
+      for at = 2, #ARGV, 2 do
+        every_bit(at, hashes, bits, function(bit) return redis.call('SETBIT', key, bit, 1) end)
+      end
+    end
+  end
+  return 1
+end
+
+local rebuild, length = ARGV[2], tonumber(ARGV[3])
+if string.sub(header(building), 1, #rebuild) ~= rebuild then return 0 end
+if length > 0 and redis.call('STRLEN', upload) ~= length then return 0 end
+if step == 'upload' then
+  redis.call(length == 0 and 'SET' or 'APPEND', upload, ARGV[4])
+  redis.call('PEXPIRE', upload, ARGV[5])
+else
+  redis.call('BITOP', 'OR', live, upload, building)
+  redis.call('DEL', upload, building)
+end
+return 1
