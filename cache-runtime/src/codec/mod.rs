@@ -36,6 +36,7 @@ const MAX_DEPTH: usize = 64;
 )]
 pub trait Value: Serialize + DeserializeOwned + Clone + Send + Sync + 'static {}
 
+#[diagnostic::do_not_recommend]
 impl<V: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> Value for V {}
 
 /// Why a value is not stored. Serde's own messages are left out, as they can quote the value.
