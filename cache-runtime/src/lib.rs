@@ -51,6 +51,8 @@ mod context;
 mod engine;
 mod entry;
 mod error;
+#[expect(missing_docs, reason = "only the attributes use these")]
+mod expansion;
 mod flight;
 mod key;
 mod local;
@@ -60,6 +62,7 @@ mod read;
 mod stats;
 mod store;
 mod tags;
+pub mod testing;
 mod throttle;
 mod time;
 mod upkeep;
@@ -69,6 +72,7 @@ mod write;
 pub use bloom::Bloom;
 pub use builder::Builder;
 pub use cache::Cache;
+pub use cache_macros::{cached, evict, key, put};
 pub use codec::Value;
 pub use context::{bypass, refresh};
 pub use error::Error;
@@ -80,7 +84,7 @@ pub use write::transaction;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::call::{Batch, Cached, EMPTY_TTL_LIMIT, Storing, Target, Ttl, Write};
-    pub use crate::codec::{Same, Value, same_by_debug, same_by_eq, same_by_eq_or_debug, shape};
+    pub use crate::expansion::*;
     pub use crate::key::Member;
     pub use crate::write::Targets;
 }

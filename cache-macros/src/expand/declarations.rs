@@ -1,0 +1,55 @@
+//! Registers a function's templates for `testing::check_keys`.
+
+use proc_macro2::TokenStream;
+
+use crate::function::types;
+use crate::model::{Model, Source};
+use crate::options::Attribute;
+use crate::template::{Piece, Placeholder, Template};
+
+pub fn expand(model: &Model) -> TokenStream {
+    let (key_role, tag_role) = match model.attribute {
+        Attribute::Cached => (code!(CachedKey), code!(AttachedTag)),
+        Attribute::Put => (code!(WrittenKey), code!(AttachedTag)),
+        Attribute::Evict => (code!(WrittenKey), code!(EvictedTag)),
+    };
+    let keys = model.options.keys.iter().map(|key| (key, &key_role));
+    let tags = model.options.tags.iter().map(|tag| (tag, &tag_role));
+    let templates = keys.chain(tags).map(|(template, role)| {
+        let (text, pattern) = (&template.text, pattern(model, template));
+        code!((::cache_runtime::__private::Role::#role, #text, #pattern))
+    });
+    let name = model.function.name().to_string();
+    code! {
+        ::cache_runtime::__private::submit! {
+            ::cache_runtime::__private::Declaration {
+                module: ::core::module_path!(),
+                function: #name,
+                templates: &[#(#templates),*],
+            }
+        }
+    }
+}
+
+/// The template with `%d` for an integer, `%h` for a hash and `%s` for any other placeholder.
+fn pattern(model: &Model, template: &Template) -> String {
+    let pieces = template.pieces.iter().map(|piece| match piece {
+        Piece::Text(text) => text.as_str(),
+        Piece::Placeholder(placeholder) if placeholder.hashed => "%h",
+        Piece::Placeholder(placeholder) if is_integer(model, placeholder) => "%d",
+        Piece::Placeholder(_) => "%s",
+    });
+    pieces.collect()
+}
+
+fn is_integer(model: &Model, placeholder: &Placeholder) -> bool {
+    let ty = match model.source(&placeholder.place.root) {
+        Some(Source::Input(input)) => Some(&input.ty),
+        Some(Source::Item(_)) => {
+            let ids = model.batch_ids();
+            ids.and_then(|ids| types::element(types::referent(&ids.ty)))
+        }
+        _ => None,
+    };
+    ty.is_some_and(types::is_integer)
+}

@@ -1,0 +1,146 @@
+//! Hands the options to the runtime's builders.
+//!
+//! The builders are called by path and located at the return type, so that a type that cannot be
+//! cached is one error, on that type, and not one for every call.
+
+use proc_macro2::{Span, TokenStream};
+use syn::spanned::Spanned;
+use syn::{Expr, Ident};
+
+use crate::function::types;
+use crate::model::Model;
+use crate::options::{Duration, Ttl};
+
+/// Defines `__storing`. `stored` is the runtime's marker for the type in the cache.
+pub fn storing(model: &Model, stored: &TokenStream) -> TokenStream {
+    let options = &model.options;
+    let at = model.function.output.span();
+    let template = &options.keys[0].text;
+    let handles = model.function.handle_parameters();
+    let version = options.version.as_ref();
+    let version = version.map_or_else(|| code!(0), |version| code!(const { #version }));
+    let ttl = options.ttl.as_ref().map(|value| ttl(model, value));
+    let store_if = options.store_if.as_ref().map(|test| store_if(model, test));
+    let settings = [
+        ("jitter", options.jitter.as_ref().map(duration)),
+        ("empty_ttl", options.empty_ttl.as_ref().map(duration)),
+        ("stale", options.stale.as_ref().map(duration)),
+        ("logical", options.logical.then(TokenStream::new)),
+        ("store_if", store_if),
+    ];
+    let new = code_at!(at => new(#template, __instance.fingerprint, __same, #ttl));
+    let storing = build("Storing", &new, settings, at);
+    code_at! { at =>
+        let __same = #stored.same();
+        let __instance = {
+            static __SITE: ::cache_runtime::__private::Site =
+                ::cache_runtime::__private::Site::new(&[#(#handles),*]);
+            fn __probe() {}
+            __SITE.instance(
+                __same,
+                #version,
+                ::core::any::type_name_of_val(&|| ()),
+                ::core::any::type_name_of_val(&__probe),
+            )
+        };
+        let __storing = #storing;
+    }
+}
+
+/// Defines `__call`, from `__storing`.
+pub fn call(model: &Model) -> TokenStream {
+    let options = &model.options;
+    let at = model.function.output.span();
+    let settings = [
+        ("wait", options.wait.as_ref().map(duration)),
+        ("remote_only", options.remote_only.then(TokenStream::new)),
+        ("bloom", options.bloom.as_ref().map(filter)),
+        ("cache", options.cache.as_ref().map(|_| code!(__cache))),
+        ("uncached", model.in_transaction().then(TokenStream::new)),
+    ];
+    let cache = cache(model);
+    let call = build("Cached", &code_at!(at => new(__storing)), settings, at);
+    let has_generic_handle = model.function.handle_parameters().contains(&true);
+    let adjust =
+        has_generic_handle.then(|| code_at!(at => let __call = __instance.adjust(__call);));
+    code_at! { at =>
+        #cache
+        let __call = #call;
+        #adjust
+    }
+}
+
+/// Defines `__cache`, if the option is given.
+pub fn cache(model: &Model) -> Option<TokenStream> {
+    let cache = model.options.cache.as_ref()?;
+    let inputs = model.inputs_of(cache);
+    // A borrow is free, but would keep the body from taking an argument that it owns.
+    let can_borrow = inputs.iter().all(|i| types::is_shared_reference(&i.ty));
+    Some(if can_borrow {
+        code_at!(cache.span() => let __cache: &::cache_runtime::Cache = &(#cache);)
+    } else {
+        code_at! { cache.span() =>
+            let __cache = &<::cache_runtime::Cache as ::core::clone::Clone>::clone(&(#cache));
+        }
+    })
+}
+
+pub fn filter(filter: &Expr) -> TokenStream {
+    code_at!(filter.span() => &(#filter))
+}
+
+fn build<const N: usize>(
+    builder: &str,
+    constructor: &TokenStream,
+    settings: [(&str, Option<TokenStream>); N],
+    at: Span,
+) -> TokenStream {
+    let builder = Ident::new(builder, at);
+    let builder = code_at!(at => ::cache_runtime::__private::#builder);
+    let given = settings
+        .into_iter()
+        .filter_map(|(name, argument)| Some((Ident::new(name, at), argument?)));
+    given.fold(
+        code_at!(at => #builder::#constructor),
+        |built, (method, argument)| code_at!(at => #builder::#method(#built, #argument)),
+    )
+}
+
+fn duration(duration: &Duration) -> TokenStream {
+    match duration {
+        Duration::Literal(duration) => {
+            let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
+            code!(::core::time::Duration::new(#seconds, #nanos))
+        }
+        Duration::Computed(expr) => code!(::cache_runtime::__private::duration(#expr)),
+    }
+}
+
+fn ttl(model: &Model, ttl: &Ttl) -> TokenStream {
+    match ttl {
+        Ttl::Fixed(fixed) => {
+            let fixed = duration(fixed);
+            code!(::cache_runtime::__private::Ttl::Fixed(#fixed))
+        }
+        Ttl::FromValue(closure) => {
+            let apply = if model.stores_rows() {
+                code_at!(closure.span() => ttl_of_row)
+            } else {
+                code_at!(closure.span() => ttl_of_value)
+            };
+            code_at! { closure.span() =>
+                ::cache_runtime::__private::Ttl::FromValue(|__value| {
+                    ::cache_runtime::__private::#apply(__value, #closure)
+                })
+            }
+        }
+    }
+}
+
+fn store_if(model: &Model, test: &Expr) -> TokenStream {
+    if model.stores_rows() {
+        code!(|__value| ::cache_runtime::__private::store_row_if(__value, #test))
+    } else {
+        code!(#test)
+    }
+}

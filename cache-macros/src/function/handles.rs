@@ -1,0 +1,99 @@
+//! Handles: the inputs through which a function reaches its data, as opposed to choosing it.
+
+use std::iter;
+
+use syn::{GenericParam, Type, TypeParamBound, WherePredicate, parse_quote};
+
+use super::{Function, Input, types};
+
+pub fn is_handle_name(name: &str) -> bool {
+    ["db", "pool", "conn", "tx", "executor", "repo", "cache"].contains(&name)
+}
+
+impl Input {
+    /// Text is never a handle: `repo: &str` says which repository is meant.
+    pub fn is_handle(&self) -> bool {
+        let is_text = matches!(types::name(&self.ty).as_deref(), Some("str" | "String"));
+        is_handle_name(&self.name) && !is_text
+    }
+
+    pub fn is_transaction(&self) -> bool {
+        let ty = types::optional(&self.ty).unwrap_or(&self.ty);
+        types::name(ty).is_some_and(|name| name.ends_with("Transaction") || name == "Tx")
+    }
+}
+
+impl Function {
+    /// The input's type as `impl Bounds`, if it is generic or a reference to something generic.
+    pub fn generic_type(&self, input: &Input) -> Option<Type> {
+        let ty = types::referent(&input.ty);
+        if let Type::ImplTrait(_) = ty {
+            return Some(ty.clone());
+        }
+        let generics = &self.item.sig.generics;
+        let param = generics
+            .type_params()
+            .find(|param| is_named(ty, &param.ident))?;
+        let mut bounds: Vec<&TypeParamBound> = param.bounds.iter().collect();
+        for predicate in generics.where_clause.iter().flat_map(|w| &w.predicates) {
+            if let WherePredicate::Type(predicate) = predicate
+                && is_named(&predicate.bounded_ty, &param.ident)
+            {
+                bounds.extend(&predicate.bounds);
+            }
+        }
+        Some(parse_quote!(impl Sized #(+ #bounds)*))
+    }
+
+    /// Whether a statement sent through `input` may be part of a transaction that is still open
+    /// when the function returns. A write lists no inputs, so its handle is also known by type.
+    pub fn may_commit_later(&self, input: &Input) -> bool {
+        let generic = self.generic_type(input);
+        let words = types::words(generic.as_ref().unwrap_or(&input.ty));
+        let is_connection = words.iter().any(|word| {
+            let endings = ["Connection", "ConnectionTrait", "Executor", "Acquire"];
+            endings.iter().any(|ending| word.ends_with(ending))
+        });
+        let is_handle = is_connection || (input.is_handle() && input.name != "cache");
+        input.is_transaction()
+            || (is_handle && (generic.is_some() || types::is_mutable_reference(&input.ty)))
+    }
+
+    /// For each type and const parameter, in the compiler's order, whether it is only the type of
+    /// a handle, and so has no bearing on the value.
+    pub fn handle_parameters(&self) -> Vec<bool> {
+        let signature = &self.item.sig;
+        let declared = signature.generics.params.iter();
+        let declared = declared.filter_map(|param| match param {
+            GenericParam::Type(param) => Some(self.is_handle_parameter(&param.ident)),
+            GenericParam::Const(_) => Some(false),
+            GenericParam::Lifetime(_) => None,
+        });
+        let unnamed = signature.inputs.iter().flat_map(|argument| {
+            let syn::FnArg::Typed(argument) = argument else {
+                return iter::repeat_n(false, 0);
+            };
+            let count = types::impl_traits(&argument.ty);
+            let is_handle = count == 1
+                && matches!(types::referent(&argument.ty), Type::ImplTrait(_))
+                && matches!(&*argument.pat, syn::Pat::Ident(name) if is_handle_name(&name.ident.to_string()));
+            iter::repeat_n(is_handle, count)
+        });
+        declared.chain(unnamed).collect()
+    }
+
+    /// `T` in `repo: &Repo<T>` does not count: it may well choose the table.
+    fn is_handle_parameter(&self, param: &syn::Ident) -> bool {
+        let mentions = |ty: &Type| types::words(ty).iter().any(|word| param == word);
+        let mut users = self.inputs.iter().filter(|input| mentions(&input.ty));
+        let is_its_handle =
+            |input: &Input| input.is_handle() && is_named(types::referent(&input.ty), param);
+        users.next().is_some_and(is_its_handle)
+            && users.all(is_its_handle)
+            && !mentions(&self.output)
+    }
+}
+
+fn is_named(ty: &Type, name: &syn::Ident) -> bool {
+    matches!(types::bare(ty), Type::Path(path) if path.qself.is_none() && path.path.is_ident(name))
+}

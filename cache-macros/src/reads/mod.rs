@@ -1,0 +1,168 @@
+//! Finds the outer variables, and the fields of them, that a piece of code reads.
+
+mod macros;
+
+use syn::ext::IdentExt;
+use syn::visit::{self, Visit};
+use syn::{Arm, Block, Expr, Item, Local, Macro, Pat};
+
+use crate::function::bindings;
+use crate::place::Place;
+
+pub struct Read {
+    pub place: Place,
+    /// It need not be in the key: `self` handed on to other code, or a field of a tracing span.
+    pub trusted: bool,
+}
+
+pub fn in_block(block: &Block) -> Vec<Read> {
+    let mut reader = Reader::default();
+    reader.visit_block(block);
+    reader.reads
+}
+
+pub fn in_expr(expr: &Expr) -> Vec<Read> {
+    let mut reader = Reader::default();
+    reader.visit_expr(expr);
+    reader.reads
+}
+
+pub fn mention(reads: &[Read], name: &str) -> bool {
+    reads.iter().any(|read| read.place.root == name)
+}
+
+#[derive(Default)]
+struct Reader {
+    reads: Vec<Read>,
+    /// The code's own variables in scope, which hide outer ones.
+    locals: Vec<String>,
+}
+
+impl Reader {
+    fn record(&mut self, place: Place, trusted: bool) {
+        if !self.locals.contains(&place.root) {
+            self.reads.push(Read { place, trusted });
+        }
+    }
+
+    fn scoped(&mut self, visit: impl FnOnce(&mut Self)) {
+        let outer = self.locals.len();
+        visit(self);
+        self.locals.truncate(outer);
+    }
+
+    fn bind(&mut self, pattern: &Pat) {
+        let names = bindings(pattern).into_iter();
+        self.locals
+            .extend(names.map(|name| name.ident.unraw().to_string()));
+    }
+
+    /// `let Filter { city, .. } = filter` reads `filter.city` and no more.
+    fn destructure(&mut self, pattern: &Pat, value: &Expr) {
+        match (pattern, Place::of(value)) {
+            (Pat::Struct(pattern), Some(place)) => {
+                for field in &pattern.fields {
+                    if !matches!(*field.pat, Pat::Wild(_)) {
+                        self.record(place.clone().member(&field.member), false);
+                    }
+                }
+            }
+            (Pat::Wild(_), Some(place)) => self.record(place, true),
+            _ => self.visit_expr(value),
+        }
+    }
+
+    fn hand_on<'a>(&mut self, arguments: impl IntoIterator<Item = &'a Expr>) {
+        for argument in arguments {
+            match Place::of(argument) {
+                Some(place) if place.is_whole_self() => self.record(place, true),
+                _ => self.visit_expr(argument),
+            }
+        }
+    }
+}
+
+impl Visit<'_> for Reader {
+    fn visit_expr(&mut self, expr: &Expr) {
+        if let Some(place) = Place::of(expr) {
+            return self.record(place, false);
+        }
+        match expr {
+            Expr::Call(call) => {
+                self.visit_expr(&call.func);
+                self.hand_on(&call.args);
+            }
+            Expr::MethodCall(call) => {
+                self.hand_on([&*call.receiver]);
+                self.hand_on(&call.args);
+            }
+            Expr::Closure(closure) => self.scoped(|reader| {
+                for pattern in &closure.inputs {
+                    reader.bind(pattern);
+                }
+                reader.visit_expr(&closure.body);
+            }),
+            Expr::ForLoop(each) => self.scoped(|reader| {
+                reader.visit_expr(&each.expr);
+                reader.bind(&each.pat);
+                reader.visit_block(&each.body);
+            }),
+            Expr::If(branch) => {
+                self.scoped(|reader| {
+                    reader.visit_expr(&branch.cond);
+                    reader.visit_block(&branch.then_branch);
+                });
+                if let Some((_, otherwise)) = &branch.else_branch {
+                    self.visit_expr(otherwise);
+                }
+            }
+            Expr::While(_) => self.scoped(|reader| visit::visit_expr(reader, expr)),
+            Expr::Let(test) => {
+                self.visit_expr(&test.expr);
+                self.bind(&test.pat);
+            }
+            _ => visit::visit_expr(self, expr),
+        }
+    }
+
+    fn visit_block(&mut self, block: &Block) {
+        self.scoped(|reader| visit::visit_block(reader, block));
+    }
+
+    fn visit_local(&mut self, local: &Local) {
+        if let Some(init) = &local.init {
+            match &init.diverge {
+                // Whether the pattern matches depends on more than the fields it binds.
+                Some((_, otherwise)) => {
+                    self.visit_expr(&init.expr);
+                    self.visit_expr(otherwise);
+                }
+                None => self.destructure(&local.pat, &init.expr),
+            }
+        }
+        self.bind(&local.pat);
+    }
+
+    fn visit_arm(&mut self, arm: &Arm) {
+        self.scoped(|reader| {
+            reader.bind(&arm.pat);
+            visit::visit_arm(reader, arm);
+        });
+    }
+
+    fn visit_macro(&mut self, call: &Macro) {
+        // `#[instrument]` records every argument in a span, which has no say in the result.
+        let path = &call.path.segments;
+        let is_span = path.iter().map(|part| &part.ident).eq(["tracing", "span"]);
+        for read in macros::reads(call.tokens.clone()) {
+            self.record(read.place, read.trusted || is_span);
+        }
+    }
+
+    // Of nested items, only a `macro_rules!` can see the function's variables.
+    fn visit_item(&mut self, item: &Item) {
+        if let Item::Macro(definition) = item {
+            self.visit_macro(&definition.mac);
+        }
+    }
+}

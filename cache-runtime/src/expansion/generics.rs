@@ -1,0 +1,104 @@
+//! Recovers the generic arguments of a function, including those that its attribute cannot see:
+//! the arguments of the surrounding `impl`, and the `Self` of a trait's default method.
+//!
+//! A closure inherits them all and a nested `fn` none, and their type names show it:
+//!
+//! ```text
+//! closure  app::Repo<app::Shop>::page<20>::{{closure}}::{{closure}}
+//! probe    app::Repo<_>::page::{{closure}}::__probe
+//! ```
+//!
+//! The compiler does not promise this format. A name that has another counts as a whole, which
+//! keeps instantiations apart and only stops functions from sharing entries.
+
+#[derive(Default)]
+pub(super) struct Generics {
+    /// The names that a value may depend on.
+    pub(super) distinguishing: Vec<&'static str>,
+    handles: Vec<&'static str>,
+}
+
+impl Generics {
+    /// `is_handle` has an element for each type and const parameter of the function itself.
+    pub(super) fn new(closure: &'static str, probe: &'static str, is_handle: &[bool]) -> Self {
+        let function = |name: &'static str| name.trim_end_matches("::{{closure}}");
+        let (path, arguments) = split_arguments(function(closure));
+        let declared_path = function(probe.trim_end_matches("::__probe"));
+
+        let mut generics = Self::default();
+        if path != declared_path {
+            // Without the method's name, so that the methods of one `impl` share entries.
+            let name = declared_path.rsplit("::").next().unwrap_or_default();
+            let owner = path.strip_suffix(name).unwrap_or(path);
+            generics.distinguishing.push(owner);
+        }
+        let is_understood = arguments.len() == is_handle.len();
+        for (at, argument) in arguments.into_iter().enumerate() {
+            if is_understood && is_handle[at] {
+                generics.handles.push(argument);
+            } else {
+                generics.distinguishing.push(argument);
+            }
+        }
+        generics
+    }
+
+    pub(super) fn has_transaction(&self) -> bool {
+        let mut paths = self.handles.iter().map(|name| split_arguments(name).0);
+        paths.any(|path| path.ends_with("Transaction"))
+    }
+}
+
+/// `a::b<'_, C, D<E>>` is `a::b` with `C` and `D<E>`.
+fn split_arguments(name: &str) -> (&str, Vec<&str>) {
+    let Some(open) = name.strip_suffix('>') else {
+        return (name, Vec::new());
+    };
+    let mut arguments = Vec::new();
+    let (mut end, mut depth) = (open.len(), 0_usize);
+    for (at, character) in open.char_indices().rev() {
+        match character {
+            '>' if open[..at].ends_with('-') => {}
+            '>' | ')' | ']' => depth += 1,
+            '<' | '(' | '[' if depth > 0 => depth -= 1,
+            ',' | '<' if depth == 0 => {
+                arguments.insert(0, open[at + 1..end].trim_start());
+                end = at;
+                if character == '<' {
+                    arguments.retain(|argument| *argument != "'_");
+                    return (&name[..at], arguments);
+                }
+            }
+            _ => {}
+        }
+    }
+    (name, Vec::new())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arguments_are_split_at_the_top_level_only() {
+        assert_eq!(
+            split_arguments("a::R<u8>::f<'_, (u8, u8), fn(u8) -> b::C<D, E>, [u8; 2]>"),
+            (
+                "a::R<u8>::f",
+                vec!["(u8, u8)", "fn(u8) -> b::C<D, E>", "[u8; 2]"]
+            )
+        );
+    }
+
+    #[test]
+    fn a_name_in_another_format_counts_as_a_whole() {
+        let generics = Generics::new("a::f[u8]::{closure#0}", "a::f::__probe", &[true]);
+        assert_eq!(generics.distinguishing, ["a::f[u8]::{closure#0}"]);
+    }
+
+    #[test]
+    fn no_argument_is_dropped_when_their_number_is_unexpected() {
+        let generics = Generics::new("a::f<u8, u16>::{{closure}}", "a::f::__probe", &[true]);
+        assert_eq!(generics.distinguishing, ["u8", "u16"]);
+    }
+}

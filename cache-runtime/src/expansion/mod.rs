@@ -1,0 +1,28 @@
+//! What the attributes' expansions call besides the typed calls. None of it is public API.
+//!
+//! A macro sees how a type is written, not what it is. Where the type decides, the expansion calls
+//! a method that exists at several levels of `Deref`, and the compiler picks the first that fits.
+
+#![expect(
+    clippy::unused_self,
+    reason = "the receiver carries types that an expansion cannot name"
+)]
+
+mod declaration;
+mod form;
+mod generics;
+mod owned;
+mod returned;
+mod rows;
+mod settings;
+mod site;
+mod stored;
+
+pub use inventory::submit;
+
+pub use self::declaration::{Declaration, Role};
+pub use self::form::Returns;
+pub use self::owned::{Owned, owned_ids};
+pub use self::returned::{Returned, member_of_parts};
+pub use self::settings::{duration, store_row_if, ttl_of_row, ttl_of_value};
+pub use self::site::Site;

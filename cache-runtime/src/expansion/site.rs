@@ -1,0 +1,109 @@
+//! What an annotated function works out once, and then reads on every call.
+
+use std::any::TypeId;
+use std::ptr;
+use std::sync::OnceLock;
+
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::generics::Generics;
+use crate::call::Cached;
+use crate::codec::{self, Same, Value};
+
+/// The `static` of one annotated function. All instantiations of a generic function share it, so
+/// it holds a list, which only grows and is read without a lock.
+pub struct Site {
+    /// For each generic parameter of the function, whether it is only the type of a handle.
+    handles: &'static [bool],
+    first: OnceLock<Instance>,
+}
+
+/// One instantiation of the function.
+pub struct Instance {
+    pub fingerprint: u64,
+    in_transaction: bool,
+    closure: &'static str,
+    value: TypeId,
+    next: OnceLock<Box<Instance>>,
+}
+
+impl Site {
+    #[must_use]
+    pub const fn new(handles: &'static [bool]) -> Self {
+        let first = OnceLock::new();
+        Self { handles, first }
+    }
+
+    /// `closure` and `probe` are the type names of a closure and of a `fn` inside the function.
+    #[inline]
+    pub fn instance<V: Value>(
+        &self,
+        _: Same<V>,
+        version: u64,
+        closure: &'static str,
+        probe: &'static str,
+    ) -> &Instance {
+        let value = TypeId::of::<V>();
+        match self.first.get() {
+            Some(first) if first.is(closure, value) => first,
+            _ => self.find(value, codec::shape::<V>, version, closure, probe),
+        }
+    }
+
+    fn find(
+        &self,
+        value: TypeId,
+        shape: fn() -> u64,
+        version: u64,
+        closure: &'static str,
+        probe: &'static str,
+    ) -> &Instance {
+        let new = || {
+            let generics = Generics::new(closure, probe, self.handles);
+            Instance {
+                fingerprint: fingerprint(shape(), version, &generics.distinguishing),
+                in_transaction: generics.has_transaction(),
+                closure,
+                value,
+                next: OnceLock::new(),
+            }
+        };
+        let mut instance = self.first.get_or_init(new);
+        while !instance.is(closure, value) {
+            instance = instance.next.get_or_init(|| Box::new(new()));
+        }
+        instance
+    }
+}
+
+impl Instance {
+    #[inline]
+    fn is(&self, closure: &'static str, value: TypeId) -> bool {
+        self.value == value && (ptr::eq(self.closure, closure) || self.closure == closure)
+    }
+
+    /// Leaves the cache alone where a generic handle turns out to be a transaction.
+    #[must_use]
+    pub fn adjust<'a, V: Value>(&self, call: Cached<'a, V>) -> Cached<'a, V> {
+        if self.in_transaction {
+            call.uncached()
+        } else {
+            call
+        }
+    }
+}
+
+/// A stored format. It is the bare shape where there is nothing to add, as `peek` expects.
+fn fingerprint(shape: u64, version: u64, generics: &[&str]) -> u64 {
+    if version == 0 && generics.is_empty() {
+        return shape;
+    }
+    let mut hasher = Xxh3Default::new();
+    hasher.update(&shape.to_le_bytes());
+    hasher.update(&version.to_le_bytes());
+    for name in generics {
+        hasher.update(name.as_bytes());
+        hasher.update(&[0]);
+    }
+    hasher.digest()
+}
