@@ -1,0 +1,106 @@
+//! Runs `cache-runtime` beside its peers. `docs/benchmarks.md` gives the method and the results.
+
+mod bench;
+mod child;
+mod ours;
+mod report;
+mod resident;
+mod scenarios;
+mod support;
+mod traffic;
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+use crate::bench::Options;
+use crate::child::{Child, Job};
+use crate::report::{Line, Section};
+use crate::scenarios::{SCENARIOS, Scenario};
+// Where the files shared with the tests look for them.
+use crate::support::{port, process, wait::PATIENCE, wait::soon};
+
+/// Without arguments, runs all but the long scenarios and rewrites their tables in
+/// docs/benchmarks.md. A run that names scenarios or changes the method only prints.
+#[derive(Parser)]
+struct Arguments {
+    /// Scenarios, or whole sections, to run.
+    scenarios: Vec<String>,
+    /// Run the long scenarios instead, and rewrite their table.
+    #[arg(long, conflicts_with = "scenarios")]
+    long: bool,
+    /// Name the sections and their scenarios.
+    #[arg(long)]
+    list: bool,
+    #[command(flatten)]
+    options: Options,
+    #[arg(long, hide = true)]
+    job: Option<String>,
+}
+
+impl Arguments {
+    fn selects(&self, scenario: &Scenario) -> bool {
+        if self.scenarios.is_empty() {
+            return self.long == (scenario.section == Section::Long);
+        }
+        self.scenarios.iter().any(|name| scenario.answers_to(name))
+    }
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    if let Some(job) = &arguments.job {
+        return serde_json::from_str::<Job>(job)?.run();
+    }
+    if arguments.list {
+        for section in SCENARIOS.chunk_by(|a, b| a.section == b.section) {
+            let names: Vec<_> = section.iter().map(|scenario| scenario.name).collect();
+            println!("{}: {}", section[0].section.name(), names.join(" "));
+        }
+        return Ok(());
+    }
+    ensure!(
+        !cfg!(debug_assertions),
+        "timings need `cargo run --release`"
+    );
+    for name in &arguments.scenarios {
+        let known = SCENARIOS.iter().any(|scenario| scenario.answers_to(name));
+        ensure!(known, "no scenario is called `{name}`; `--list` names them");
+    }
+
+    let mut results = Vec::new();
+    let mut failed = Vec::new();
+    for scenario in SCENARIOS
+        .iter()
+        .filter(|scenario| arguments.selects(scenario))
+    {
+        match run(scenario, &arguments.options) {
+            Ok(lines) => results.extend(lines.into_iter().map(|line| (scenario.section, line))),
+            Err(error) => {
+                eprintln!("{} failed: {error}", scenario.name);
+                failed.push(scenario.name);
+            }
+        }
+    }
+    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+    if arguments.scenarios.is_empty() && arguments.options == Options::default() {
+        report::publish(&results)?;
+    }
+    Ok(())
+}
+
+/// Runs a scenario in a process of its own, so that it inherits no heap, task or installed cache.
+fn run(scenario: &Scenario, options: &Options) -> Result<Vec<Line>> {
+    let began = Instant::now();
+    let job = Job::Scenario {
+        name: scenario.name.into(),
+        options: options.clone(),
+    };
+    let lines: Vec<Line> = Child::spawn(&job)?.finish()?;
+    println!("{} ({:.0} s)", scenario.name, began.elapsed().as_secs_f64());
+    for line in &lines {
+        println!("{line}");
+    }
+    Ok(lines)
+}

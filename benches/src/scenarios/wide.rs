@@ -1,0 +1,201 @@
+//! The same comparisons on other values, keys, traffic and links.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use peers::{Id, Keys, Limit, Local, Name, Setup, Shape};
+
+use super::reads::{Callers, KEYS, hits, misses, without_local_tier};
+use crate::bench::{Bench, Field, medians_of};
+use crate::ours::Ours;
+use crate::report::{Line, Unit};
+use crate::support::Proxy;
+use crate::traffic::{CROWD, Tally, Traffic, read_once, warm};
+
+pub async fn tiny_values(bench: &Bench) -> Result<Vec<Line>> {
+    values(bench, "16 B", Shape::Counter, KEYS).await
+}
+
+pub async fn large_values(bench: &Bench) -> Result<Vec<Line>> {
+    values(bench, "30 kB", Shape::List(107), 200).await
+}
+
+pub async fn huge_values(bench: &Bench) -> Result<Vec<Line>> {
+    values(bench, "1 MB", Shape::List(3560), 8).await
+}
+
+async fn values(bench: &Bench, size: &str, shape: Shape, keys: Id) -> Result<Vec<Line>> {
+    let setup = Setup {
+        shape,
+        ..bench.setup()
+    };
+    let remote = without_local_tier(&setup);
+    Ok(vec![
+        hits(
+            bench,
+            &format!("{size} value: warm hit"),
+            &setup,
+            keys,
+            Callers::One,
+        )
+        .await?,
+        hits(
+            bench,
+            &format!("{size} value: hit from Redis"),
+            &remote,
+            keys,
+            Callers::One,
+        )
+        .await?,
+        misses(
+            bench,
+            &format!("{size} value: cold miss"),
+            &setup,
+            Callers::One,
+        )
+        .await?,
+    ])
+}
+
+pub async fn keys(bench: &Bench) -> Result<Vec<Line>> {
+    let kinds = [
+        ("string key: warm hit", Keys::Text),
+        ("struct of four fields as key: warm hit", Keys::Compound),
+    ];
+    let mut lines = Vec::new();
+    for (work, keys) in kinds {
+        let setup = Setup {
+            keys,
+            ..bench.setup()
+        };
+        lines.push(hits(bench, work, &setup, Keys::PREPARED, Callers::One).await?);
+    }
+    Ok(lines)
+}
+
+pub async fn working_set(bench: &Bench) -> Result<Vec<Line>> {
+    const ENTRIES: Id = 5000;
+    const WORKING_SET: Id = 10 * ENTRIES;
+    // The bytes that we count for as many rows as the peers may keep.
+    let gauge = Ours::alone(&bench.setup()).await?;
+    warm(gauge.clone(), 0..ENTRIES).await?;
+    let limit = Limit {
+        bytes: gauge.cache.stats().local_bytes.try_into()?,
+        entries: ENTRIES as usize,
+    };
+
+    let setup = Setup {
+        local: Local::Limited(limit),
+        ..bench.setup()
+    };
+    let field = bench.field(&setup, Name::uses_redis).await?;
+    let traffic = Traffic::zipf(WORKING_SET);
+    for (_, contender) in &field {
+        read_once(contender.clone(), 0..WORKING_SET).await?;
+        // For the local tier to learn which keys are popular.
+        traffic
+            .flat_out(contender.clone(), CROWD, 5 * bench.round_time())
+            .await?;
+    }
+    let rates = bench.medians(&field, async |contender| {
+        Callers::Crowd.hit(bench, contender.clone(), &traffic).await
+    });
+    let work = "working set ten times the local tier, 64 tasks";
+    Ok(vec![Line::new(work, Unit::PerSecond, rates.await?)])
+}
+
+pub async fn mixed(bench: &Bench) -> Result<Vec<Line>> {
+    let field = bench
+        .warm_field(&bench.setup(), Name::uses_redis, KEYS)
+        .await?;
+    let traffic = Traffic::zipf(KEYS);
+    let mut lines = Vec::new();
+    for (share, period) in [("1%", 100), ("10%", 10)] {
+        let rounds = bench.rounds(&field, async |contender| {
+            traffic
+                .with_writes(contender, period, 2 * bench.round_time())
+                .await
+        });
+        let rounds = rounds.await?;
+        let rates = medians_of(&rounds, Tally::per_second);
+        let loads = medians_of(&rounds, |tally| tally.loads as f64 / tally.calls as f64);
+        lines.push(Line::new(
+            format!("{share} writes, 64 tasks"),
+            Unit::PerSecond,
+            rates,
+        ));
+        lines.push(Line::new(
+            format!("{share} writes: calls that load"),
+            Unit::Share,
+            loads,
+        ));
+    }
+    Ok(lines)
+}
+
+pub async fn paced(bench: &Bench) -> Result<Vec<Line>> {
+    const FEW_KEYS: Id = 1000;
+    let field = bench
+        .warm_field(&bench.setup(), Name::uses_redis, FEW_KEYS)
+        .await?;
+    let mut lines = Vec::new();
+    for (shown, per_second) in [("100", 100), ("1,000", 1000), ("10,000", 10_000)] {
+        let work = format!("warm hit at {shown} calls a second");
+        lines.push(paced_hits(bench, &work, &field, FEW_KEYS, per_second).await?);
+    }
+    Ok(lines)
+}
+
+pub async fn slow_link(bench: &Bench) -> Result<Vec<Line>> {
+    const FEW_KEYS: Id = 500;
+    let proxy = Proxy::to(bench.server.port());
+    proxy.delay_replies(Duration::from_millis(1));
+    let setup = Setup::new(proxy.url());
+    let remote = without_local_tier(&setup);
+    let warm_hit = hits(bench, "slow link: warm hit", &setup, FEW_KEYS, Callers::One).await?;
+    let field = bench.warm_field(&setup, Name::uses_redis, FEW_KEYS).await?;
+    Ok(vec![
+        warm_hit,
+        paced_hits(
+            bench,
+            "slow link: warm hit at 100 calls a second",
+            &field,
+            FEW_KEYS,
+            100,
+        )
+        .await?,
+        paced_hits(
+            bench,
+            "slow link: warm hit at 1,000 calls a second",
+            &field,
+            FEW_KEYS,
+            1000,
+        )
+        .await?,
+        hits(
+            bench,
+            "slow link: hit from Redis",
+            &remote,
+            FEW_KEYS,
+            Callers::One,
+        )
+        .await?,
+        misses(bench, "slow link: cold miss", &setup, Callers::One).await?,
+    ])
+}
+
+async fn paced_hits(
+    bench: &Bench,
+    work: &str,
+    field: &Field,
+    keys: Id,
+    per_second: u32,
+) -> Result<Line> {
+    let traffic = Traffic::zipf(keys);
+    let time = bench.round_time().max(Duration::from_secs(10) / per_second);
+    let times = bench.medians(field, async |contender| {
+        let tally = traffic.paced(contender.clone(), per_second, time).await?;
+        Ok(tally.all_hits()?.seconds_each())
+    });
+    Ok(Line::new(work, Unit::Seconds, times.await?))
+}
