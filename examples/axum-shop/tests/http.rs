@@ -1,0 +1,11 @@
+const APP: &str = env!("CARGO_BIN_EXE_axum-shop");
+
+#[test]
+fn on_redis() {
+    shop_scenario::on_redis(APP);
+}
+
+#[test]
+fn in_memory() {
+    shop_scenario::in_memory(APP);
+}
