@@ -4,6 +4,8 @@
 #![allow(clippy::missing_errors_doc)]
 
 pub mod database;
+#[cfg(doctest)]
+mod manual;
 mod model;
 mod repository;
 #[cfg(feature = "service")]

@@ -1,0 +1,16 @@
+//! Compiles the Rust examples of the README and the manual, which use this crate's `Shop`.
+
+macro_rules! pages {
+    ($($page:ident),*) => {$(
+        #[doc = include_str!(concat!("../../../docs/", stringify!($page), ".md"))]
+        mod $page {}
+    )*};
+}
+
+#[doc = include_str!("../../../README.md")]
+mod readme {}
+
+pages! {
+    architecture, attributes, batches, bloom, faults, invalidation, keys, migrating, monitoring,
+    operations, promises, strategies, testing, values
+}
