@@ -59,6 +59,11 @@ impl Gate {
         Hold { reached, verdict }
     }
 
+    /// Holds the next `count` arrivals.
+    pub fn hold_many(&self, count: usize) -> Vec<Hold> {
+        (0..count).map(|_| self.hold_next()).collect()
+    }
+
     /// Makes every body fail from now on, or succeed again.
     pub fn set_failing(&self, failing: bool) {
         self.state().failing = failing;

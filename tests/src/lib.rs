@@ -7,17 +7,27 @@
     reason = "test support reports a problem by failing the test"
 )]
 
+mod db;
+pub mod filtered;
 mod gate;
+mod linked;
 mod logs;
 mod port;
 mod process;
 mod proxy;
 mod server;
+pub mod shops;
+mod site;
+mod task;
 mod wait;
 
+pub use db::{ABSENT, Db, Found, Shop};
 pub use gate::{Failure, Gate, Hold};
+pub use linked::Linked;
 pub use logs::Logs;
 pub use process::{Child, Parent, in_own_process};
 pub use proxy::Proxy;
 pub use server::Server;
+pub use site::{Site, connected, patient};
+pub use task::{Task, start};
 pub use wait::{PATIENCE, eventually, soon, stays_pending};

@@ -3,9 +3,8 @@
 //! A copy runs the same test function from the top, so that function starts by asking
 //! [`Parent::of_this_process`] which side it is on.
 
-use std::io::{self, Write};
 use std::process::{self, Stdio};
-use std::{env, thread};
+use std::{env, io, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Serialize;
@@ -94,7 +93,7 @@ impl Parent {
 
     pub fn send(self, message: &impl Serialize) {
         let message = serde_json::to_string(message).unwrap();
-        writeln!(io::stdout(), "{MARKER}{message}").unwrap();
+        println!("{MARKER}{message}");
     }
 
     /// Waits for the parent's next message. Ends the process if the parent is gone.

@@ -1,0 +1,141 @@
+//! Running one test on the memory store and on each way of deploying Redis.
+
+use std::env;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use cache_runtime::{Builder, Cache};
+use redis::FromRedisValue;
+
+use crate::{PATIENCE, Server, eventually};
+
+/// Longer than any test, so that a test which waits for a lock to be freed hangs unless it is.
+const LOCK_TTL: Duration = Duration::from_mins(10);
+
+/// A builder for tests whose subject is neither timeouts nor locks that lapse.
+pub fn patient() -> Builder {
+    Cache::builder().timeout(PATIENCE).lock_ttl(LOCK_TTL)
+}
+
+/// Where the entries of one test live, under a prefix of its own.
+pub struct Site {
+    deployment: Deployment,
+    prefix: String,
+}
+
+/// To add one, give it a name in [`Site::redis`] and an arm in each `match` below.
+enum Deployment {
+    Memory(OnceLock<Cache>),
+    Plain(Server),
+}
+
+impl Site {
+    pub fn memory() -> Self {
+        Self::new(Deployment::Memory(OnceLock::new()))
+    }
+
+    /// Starts the deployment named by `TEST_DEPLOYMENT`, or else a single plain server.
+    pub fn redis() -> Self {
+        let name = env::var("TEST_DEPLOYMENT");
+        Self::new(match name.as_deref().unwrap_or("plain") {
+            "plain" => Deployment::Plain(Server::start()),
+            unknown => panic!("TEST_DEPLOYMENT names no deployment: {unknown}"),
+        })
+    }
+
+    fn new(deployment: Deployment) -> Self {
+        let prefix = format!("test-{:08x}:", rand::random::<u32>());
+        Self { deployment, prefix }
+    }
+
+    /// A connected cache that stands for one more process.
+    pub async fn cache(&self) -> Cache {
+        self.cache_from(patient()).await
+    }
+
+    /// Two caches that stand for two processes.
+    pub async fn pair(&self) -> (Cache, Cache) {
+        (self.cache().await, self.cache().await)
+    }
+
+    /// Like [`Self::cache`], with other settings. The memory store has one process, so there
+    /// every call returns the cache that the first call built.
+    pub async fn cache_from(&self, builder: Builder) -> Cache {
+        let builder = builder.prefix(&self.prefix);
+        let cache = match &self.deployment {
+            Deployment::Memory(cache) => cache.get_or_init(|| builder.memory()).clone(),
+            Deployment::Plain(server) => builder.redis(server.url()).unwrap(),
+        };
+        connected(cache).await
+    }
+
+    /// Whether hits can come from copies in the process.
+    pub fn has_local_tier(&self) -> bool {
+        match self.deployment {
+            Deployment::Memory(_) | Deployment::Plain(_) => true,
+        }
+    }
+
+    /// Sends `command` for `key`, given without the prefix, as some other Redis client would.
+    #[track_caller]
+    pub fn query<T: FromRedisValue>(&self, command: &str, key: &str, arguments: &[&str]) -> T {
+        let key = format!("{}{key}", self.prefix);
+        let words = [&[command, &key], arguments].concat();
+        match &self.deployment {
+            Deployment::Memory(_) => panic!("the memory store takes no commands"),
+            Deployment::Plain(server) => server.query(&words),
+        }
+    }
+
+    /// The keys in Redis that match `pattern`, both without the prefix.
+    pub fn keys(&self, pattern: &str) -> Vec<String> {
+        let keys: Vec<String> = self.query("KEYS", pattern, &[]);
+        let bare = keys.iter().map(|key| key[self.prefix.len()..].to_owned());
+        bare.collect()
+    }
+
+    /// Runs `test` on a runtime of one thread, where tasks take turns in a known order.
+    pub fn run(self, test: impl AsyncFnOnce(&Self)) {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.enable_all().build().unwrap();
+        let limited = async { tokio::time::timeout(4 * PATIENCE, test(&self)).await };
+        runtime.block_on(limited).expect("the test hung");
+    }
+}
+
+/// Returns `cache` once it has reached its store.
+pub async fn connected(cache: Cache) -> Cache {
+    eventually(async || cache.ready().await.is_ok()).await;
+    cache
+}
+
+/// Turns each `async fn name(site: &Site)` into the tests `name::memory` and `name::redis`.
+#[macro_export]
+macro_rules! on_every_store {
+    ($($test:ident),+ $(,)?) => {
+        $($crate::on_sites!($test: memory, redis);)+
+    };
+}
+
+/// Turns each `async fn name(site: &Site)` into the test `name::redis`.
+#[macro_export]
+macro_rules! on_redis {
+    ($($test:ident),+ $(,)?) => {
+        $($crate::on_sites!($test: redis);)+
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! on_sites {
+    ($test:ident: $($site:ident),+) => {
+        mod $test {
+            $(
+                #[test]
+                fn $site() {
+                    $crate::Site::$site().run(super::$test);
+                }
+            )+
+        }
+    };
+}
