@@ -1,6 +1,7 @@
 //! A background refresh outlives the call, so its body runs on copies of the arguments.
 
 use proc_macro2::{Span, TokenStream};
+use syn::spanned::Spanned;
 use syn::{Error, Ident, Result, Type};
 
 use super::body;
@@ -98,7 +99,7 @@ fn check_not_found(model: &Model) -> Result<()> {
     };
     let inputs = model.inputs_of(error);
     match inputs.iter().find(|input| types::borrows(&input.ty)) {
-        Some(input) => Err(cannot_own(input, syn::spanned::Spanned::span(error))),
+        Some(input) => Err(cannot_own(input, error.span())),
         None => Ok(()),
     }
 }

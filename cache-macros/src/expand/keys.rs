@@ -5,6 +5,7 @@ use quote::{ToTokens, format_ident};
 use syn::ext::IdentExt;
 use syn::{Ident, Index};
 
+use crate::function::types;
 use crate::model::{Model, Phase, Source};
 use crate::options::Binding;
 use crate::place::Place;
@@ -65,9 +66,13 @@ pub fn define(binding: &Binding) -> TokenStream {
     code!(let #name = &(#value);)
 }
 
-/// Visible to the expressions of `with`, so not hygienic.
-pub fn result() -> Ident {
-    Ident::new("result", Span::call_site())
+/// `result`, with the hygiene of the user's expressions that name it.
+pub fn result(model: &Model) -> Ident {
+    let values = model.options.with.iter().map(|binding| &binding.value);
+    let sources = model.options.each.iter().map(|each| &each.source);
+    let mut words = values.chain(sources).flat_map(types::words);
+    let written = words.find(|word| word == "result");
+    written.unwrap_or_else(|| Ident::new("result", Span::call_site()))
 }
 
 pub fn value(model: &Model, placeholder: &Placeholder) -> TokenStream {
@@ -76,7 +81,7 @@ pub fn value(model: &Model, placeholder: &Placeholder) -> TokenStream {
         Source::Input(input) => input.ident.clone(),
         Source::With(binding) => local(binding),
         Source::Item(each) => each.item.clone(),
-        Source::Result => result(),
+        Source::Result => result(model),
     };
     access(root, &placeholder.place)
 }

@@ -82,7 +82,7 @@ impl<'a> Targets<'a> {
         if !templates.any(|template| self.model.template_phase(template).late) {
             return code!(|_, _| ());
         }
-        let (result, targets) = (keys::result(), self.in_phase(true));
+        let (result, targets) = (keys::result(self.model), self.in_phase(true));
         code! {
             |__returned, __targets| {
                 let __returned = ::cache_runtime::__private::Returned::new(__returned);

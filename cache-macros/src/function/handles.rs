@@ -1,8 +1,8 @@
 //! Handles: the inputs through which a function reaches its data, as opposed to choosing it.
 
-use std::iter;
-
-use syn::{GenericParam, Type, TypeParamBound, WherePredicate, parse_quote};
+use syn::{
+    FnArg, GenericParam, Ident, Pat, PatType, Type, TypeParamBound, WherePredicate, parse_quote,
+};
 
 use super::{Function, Input, types};
 
@@ -45,18 +45,23 @@ impl Function {
         Some(parse_quote!(impl Sized #(+ #bounds)*))
     }
 
-    /// Whether a statement sent through `input` may be part of a transaction that is still open
-    /// when the function returns. A write lists no inputs, so its handle is also known by type.
-    pub fn may_commit_later(&self, input: &Input) -> bool {
+    /// Whether `input` is a handle by its name, or by a type or bound that says so. The latter
+    /// still has to be listed in `skip`.
+    fn reaches_data(&self, input: &Input) -> bool {
+        const ENDINGS: [&str; 4] = ["Connection", "ConnectionTrait", "Executor", "Acquire"];
         let generic = self.generic_type(input);
         let words = types::words(generic.as_ref().unwrap_or(&input.ty));
-        let is_connection = words.iter().any(|word| {
-            let endings = ["Connection", "ConnectionTrait", "Executor", "Acquire"];
-            endings.iter().any(|ending| word.ends_with(ending))
-        });
-        let is_handle = is_connection || (input.is_handle() && input.name != "cache");
+        let mut words = words.iter().map(Ident::to_string);
+        input.is_handle() || words.any(|word| ENDINGS.iter().any(|end| word.ends_with(end)))
+    }
+
+    /// Whether a statement sent through `input` may be part of a transaction that is still open
+    /// when the function returns.
+    pub fn may_commit_later(&self, input: &Input) -> bool {
+        let could_be_one =
+            self.generic_type(input).is_some() || types::is_mutable_reference(&input.ty);
         input.is_transaction()
-            || (is_handle && (generic.is_some() || types::is_mutable_reference(&input.ty)))
+            || (could_be_one && self.reaches_data(input) && input.name != "cache")
     }
 
     /// For each type and const parameter, in the compiler's order, whether it is only the type of
@@ -69,31 +74,37 @@ impl Function {
             GenericParam::Const(_) => Some(false),
             GenericParam::Lifetime(_) => None,
         });
-        let unnamed = signature.inputs.iter().flat_map(|argument| {
-            let syn::FnArg::Typed(argument) = argument else {
-                return iter::repeat_n(false, 0);
-            };
-            let count = types::impl_traits(&argument.ty);
-            let is_handle = count == 1
-                && matches!(types::referent(&argument.ty), Type::ImplTrait(_))
-                && matches!(&*argument.pat, syn::Pat::Ident(name) if is_handle_name(&name.ident.to_string()));
-            iter::repeat_n(is_handle, count)
+        let unnamed = signature.inputs.iter().flat_map(|argument| match argument {
+            FnArg::Typed(argument) => self.unnamed_parameters(argument),
+            FnArg::Receiver(_) => Vec::new(),
         });
         declared.chain(unnamed).collect()
     }
 
+    /// For each `impl Trait` in the argument's type, whether it is the type of a handle.
+    fn unnamed_parameters(&self, argument: &PatType) -> Vec<bool> {
+        let count = types::impl_traits(&argument.ty);
+        let is_whole_type =
+            count == 1 && matches!(types::referent(&argument.ty), Type::ImplTrait(_));
+        let input = match &*argument.pat {
+            Pat::Ident(name) => self.inputs.iter().find(|input| input.ident == name.ident),
+            _ => None,
+        };
+        vec![is_whole_type && input.is_some_and(|input| self.reaches_data(input)); count]
+    }
+
     /// `T` in `repo: &Repo<T>` does not count: it may well choose the table.
-    fn is_handle_parameter(&self, param: &syn::Ident) -> bool {
-        let mentions = |ty: &Type| types::words(ty).iter().any(|word| param == word);
+    fn is_handle_parameter(&self, param: &Ident) -> bool {
+        let mentions = |ty: &Type| types::words(ty).contains(param);
         let mut users = self.inputs.iter().filter(|input| mentions(&input.ty));
         let is_its_handle =
-            |input: &Input| input.is_handle() && is_named(types::referent(&input.ty), param);
+            |input: &Input| self.reaches_data(input) && is_named(types::referent(&input.ty), param);
         users.next().is_some_and(is_its_handle)
             && users.all(is_its_handle)
             && !mentions(&self.output)
     }
 }
 
-fn is_named(ty: &Type, name: &syn::Ident) -> bool {
+fn is_named(ty: &Type, name: &Ident) -> bool {
     matches!(types::bare(ty), Type::Path(path) if path.qself.is_none() && path.path.is_ident(name))
 }

@@ -11,7 +11,7 @@ use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
 use syn::{
     Block, Error, Expr, FnArg, Ident, ItemFn, Pat, PatIdent, Receiver, ReceiverKind, Result,
-    ReturnType, Stmt, Token, TraitItemFn, Type, parse_quote, parse_quote_spanned,
+    ReturnType, Signature, Stmt, Token, TraitItemFn, Type, parse_quote, parse_quote_spanned,
 };
 
 pub use self::handles::is_handle_name;
@@ -57,8 +57,7 @@ impl Function {
         } else if let Some(original) = async_trait::recover(&mut item, &mut arguments) {
             original?
         } else {
-            let message = format!("`{}` needs an `async fn`; add `async`", attribute.name());
-            return Err(Error::new(item.sig.fn_token.span, message));
+            return Err(not_async(attribute, &item.sig));
         };
         Ok(Self {
             item,
@@ -86,6 +85,17 @@ impl Function {
         }
         item.into_token_stream()
     }
+}
+
+fn not_async(attribute: Attribute, signature: &Signature) -> Error {
+    let mut words = types::words(&signature.output).into_iter();
+    let fix = if words.any(|word| word.to_string().ends_with("Future")) {
+        "add `async`, and return the future's output in place of the future"
+    } else {
+        "add `async`"
+    };
+    let message = format!("`{}` needs an `async fn`; {fix}", attribute.name());
+    Error::new(signature.fn_token.span, message)
 }
 
 fn not_a_function(attribute: Attribute, tokens: TokenStream, error: Error) -> Error {

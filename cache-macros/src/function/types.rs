@@ -1,6 +1,6 @@
 //! What can be told of a type from the way it is written.
 
-use proc_macro2::{TokenStream, TokenTree};
+use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::visit::{self, Visit};
 use syn::visit_mut::{self, VisitMut};
@@ -77,10 +77,10 @@ pub fn is_integer(ty: &Type) -> bool {
 }
 
 /// Every identifier in `syntax`.
-pub fn words(syntax: &impl ToTokens) -> Vec<String> {
-    fn collect(tokens: TokenStream) -> Vec<String> {
+pub fn words(syntax: &impl ToTokens) -> Vec<Ident> {
+    fn collect(tokens: TokenStream) -> Vec<Ident> {
         let words = tokens.into_iter().flat_map(|token| match token {
-            TokenTree::Ident(word) => vec![word.to_string()],
+            TokenTree::Ident(word) => vec![word],
             TokenTree::Group(group) => collect(group.stream()),
             TokenTree::Punct(_) | TokenTree::Literal(_) => Vec::new(),
         });

@@ -83,7 +83,6 @@ impl Instance {
     }
 
     /// Leaves the cache alone where a generic handle turns out to be a transaction.
-    #[must_use]
     pub fn adjust<'a, V: Value>(&self, call: Cached<'a, V>) -> Cached<'a, V> {
         if self.in_transaction {
             call.uncached()
@@ -93,11 +92,8 @@ impl Instance {
     }
 }
 
-/// A stored format. It is the bare shape where there is nothing to add, as `peek` expects.
+/// A stored format: a build that computes it differently misses on every older entry.
 fn fingerprint(shape: u64, version: u64, generics: &[&str]) -> u64 {
-    if version == 0 && generics.is_empty() {
-        return shape;
-    }
     let mut hasher = Xxh3Default::new();
     hasher.update(&shape.to_le_bytes());
     hasher.update(&version.to_le_bytes());
