@@ -1,0 +1,17 @@
+//! The attributes on every kind of signature and with every option, over the memory store.
+
+mod batches;
+mod fixtures;
+mod futures;
+mod generics;
+mod keys;
+mod options;
+mod refresh;
+mod signatures;
+mod traits;
+mod writes;
+
+#[test]
+fn each_mistake_gives_one_error() {
+    trybuild::TestCases::new().compile_fail("tests/attributes/ui/*.rs");
+}
