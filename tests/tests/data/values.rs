@@ -1,0 +1,192 @@
+//! Which values are cached, and that the rest are returned as the body made them.
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use cache_runtime::cached;
+use cache_tests::{Logs, Site, on_every_store, patient};
+use chrono::{DateTime, NaiveDate, Utc};
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::Loads;
+
+on_every_store!(
+    everyday_types_are_cached,
+    types_that_hide_their_fields_are_cached,
+    nan_is_cached,
+    either_debug_or_partial_eq_is_enough,
+    a_skipped_field_is_never_served_as_its_default,
+    what_would_come_back_changed_is_not_stored,
+    a_value_over_the_size_limit_is_returned_but_not_stored,
+);
+
+/// Caches `$value` and reads it from both tiers. Evaluates to the number of loads.
+macro_rules! loads_of {
+    ($site:expr, $type:ty, $value:expr, $same:expr) => {{
+        #[cached(key = "value:<name>", ttl = 600)]
+        async fn load(db: &Loads, name: &str) -> $type {
+            db.of($value)
+        }
+        let ((first, second), db) = ($site.pair().await, Loads::default());
+        for cache in [&first, &first, &second, &second] {
+            let found = cache.scope(load(&db, stringify!($type))).await;
+            assert!($same(&found, &$value), "{} changed", stringify!($type));
+        }
+        db.count()
+    }};
+    ($site:expr, $type:ty, $value:expr) => {
+        loads_of!($site, $type, $value, <$type as PartialEq>::eq)
+    };
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Order {
+    id: Uuid,
+    from: IpAddr,
+    placed: DateTime<Utc>,
+    due: Option<NaiveDate>,
+    total: Decimal,
+    labels: HashSet<u32>,
+    stock: HashMap<String, u32>,
+}
+
+fn order() -> Order {
+    Order {
+        id: Uuid::max(),
+        from: IpAddr::from([192, 0, 2, 1]),
+        placed: DateTime::from_timestamp_nanos(1_700_000_000_123_456_789),
+        due: NaiveDate::from_ymd_opt(2024, 2, 29),
+        total: Decimal::new(1990, 2),
+        labels: (0..20).collect(),
+        stock: (0..20).map(|n| (n.to_string(), n)).collect(),
+    }
+}
+
+async fn everyday_types_are_cached(site: &Site) {
+    assert_eq!(loads_of!(site, Order, order()), 1);
+    assert_eq!(loads_of!(site, Arc<[Order]>, Arc::from([order()])), 1);
+    assert_eq!(loads_of!(site, (Uuid, i128), (Uuid::nil(), i128::MIN)), 1);
+    assert_eq!(
+        loads_of!(site, Value, json!({ "a": [-2, 0.5, null], "b": u64::MAX })),
+        1
+    );
+}
+
+async fn types_that_hide_their_fields_are_cached(site: &Site) {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(tag = "kind")]
+    enum Tagged {
+        Placed(Order),
+    }
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(tag = "kind", content = "data")]
+    enum Adjacent {
+        Placed(Order),
+    }
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Untagged {
+        Id(Uuid),
+        Whole(Box<Order>),
+    }
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Flattened {
+        page: u32,
+        #[serde(flatten)]
+        event: Tagged,
+    }
+
+    assert_eq!(loads_of!(site, Tagged, Tagged::Placed(order())), 1);
+    assert_eq!(loads_of!(site, Adjacent, Adjacent::Placed(order())), 1);
+    assert_eq!(
+        loads_of!(site, Untagged, Untagged::Whole(order().into())),
+        1
+    );
+    assert_eq!(
+        loads_of!(
+            site,
+            Flattened,
+            Flattened {
+                page: 1,
+                event: Tagged::Placed(order())
+            }
+        ),
+        1
+    );
+}
+
+async fn nan_is_cached(site: &Site) {
+    let same = |a: &(f64, Order), b: &(f64, Order)| a.0.is_nan() && a.1 == b.1;
+    assert_eq!(loads_of!(site, (f64, Order), (f64::NAN, order()), same), 1);
+}
+
+async fn either_debug_or_partial_eq_is_enough(site: &Site) {
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct OnlyDebug(Order);
+    #[derive(Clone, PartialEq, Serialize, Deserialize)]
+    struct OnlyEq(Order);
+
+    let same = |a: &OnlyDebug, b: &OnlyDebug| a.0 == b.0;
+    assert_eq!(loads_of!(site, OnlyDebug, OnlyDebug(order()), same), 1);
+    assert_eq!(loads_of!(site, OnlyEq, OnlyEq(order())), 1);
+}
+
+async fn a_skipped_field_is_never_served_as_its_default(site: &Site) {
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct Account {
+        name: String,
+        #[serde(skip)]
+        password_hash: Option<String>,
+    }
+    fn account() -> Account {
+        Account {
+            name: "private-name".into(),
+            password_hash: Some("private-hash".into()),
+        }
+    }
+    let same = |a: &Account, b: &Account| a.password_hash == b.password_hash;
+    let logs = Logs::capture();
+
+    assert_eq!(loads_of!(site, Account, account(), same), 4);
+    assert_ne!(logs.warnings("::Account"), [""; 0]);
+    assert_eq!(logs.containing("private-"), [""; 0]);
+}
+
+async fn what_would_come_back_changed_is_not_stored(site: &Site) {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Ambiguous {
+        First(u8),
+        Second(u8),
+    }
+    fn nested(depth: usize) -> Value {
+        (0..depth).fold(json!(1), |inner, _| Value::Array(vec![inner]))
+    }
+
+    assert_eq!(loads_of!(site, Option<Option<u8>>, Some(None)), 4);
+    assert_eq!(loads_of!(site, Ambiguous, Ambiguous::Second(1)), 4);
+    assert_eq!(loads_of!(site, Value, nested(65)), 4);
+}
+
+async fn a_value_over_the_size_limit_is_returned_but_not_stored(site: &Site) {
+    #[cached(key = "report:<bytes>", ttl = 600)]
+    async fn report(db: &Loads, bytes: usize) -> String {
+        db.of("x".repeat(bytes))
+    }
+    let cache = site.cache_from(patient().max_value_bytes(1000)).await;
+    let logs = Logs::capture();
+
+    for (bytes, loads) in [(900, 1), (1001, 2)] {
+        let db = Loads::default();
+        for _ in 0..2 {
+            assert_eq!(cache.scope(report(&db, bytes)).await.len(), bytes);
+        }
+        assert_eq!(db.count(), loads);
+    }
+    assert_eq!(cache.stats().template("report:<bytes>").refused, 2);
+    assert_ne!(logs.warnings("max_value_bytes"), [""; 0]);
+}
