@@ -1,13 +1,16 @@
 //! Requests for shops that do not exist: first the same few, then a new one every time.
 
-use cache_runtime::cached;
-use shop::{SHOPS, shop_ids};
+use cache_runtime::{Bloom, cached};
+use shop::shop_ids;
 
 use crate::crowd::{Outcome, visit};
 use crate::database::{Database, LAST_SHOP, Page};
 
 pub const REPEATED_IDS: usize = 20;
 const VISITORS: usize = 50;
+
+/// Filled to its capacity, so that one absent id in a hundred does get through.
+static SHOPS: Bloom = Bloom::new("shops", LAST_SHOP.unsigned_abs(), 0.01);
 
 #[cached(key = "cached:<id>", ttl = 60, empty_ttl = 30)]
 async fn cached(db: Database, id: i64) -> sqlx::Result<Page> {

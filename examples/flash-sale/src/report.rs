@@ -42,16 +42,18 @@ pub fn charts(tick: Duration, series: &[(&str, &[usize])]) {
             println!("   │{}", cells.trim_end());
         }
         println!("   └{}", "─".repeat(counts.len() * BAR_WIDTH));
-        print!("    ");
-        for (n, _) in (0..).zip(*counts).step_by(TICKS_PER_LABEL) {
-            print!(
-                "{:<1$}",
-                format!("{} s", (tick * n).as_secs()),
-                TICKS_PER_LABEL * BAR_WIDTH
-            );
-        }
-        println!("\n");
+        println!("    {}\n", time_axis(tick, counts.len()).trim_end());
     }
+}
+
+fn time_axis(tick: Duration, ticks: usize) -> String {
+    let width = TICKS_PER_LABEL * BAR_WIDTH;
+    let label = |n: u32| format!("{:width$}", format!("{} s", (tick * n).as_secs()));
+    (0..)
+        .take(ticks)
+        .step_by(TICKS_PER_LABEL)
+        .map(label)
+        .collect()
 }
 
 /// What a bar of `count` shows in `row`, counting from the bottom. Only zero shows nothing.
