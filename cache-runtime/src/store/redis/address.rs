@@ -85,11 +85,7 @@ impl Tls {
     pub(super) fn certificates_for(&self, info: &ConnectionInfo) -> Option<redis::TlsCertificates> {
         matches!(info.addr(), redis::ConnectionAddr::TcpTls { .. }).then(|| {
             // rustls panics without a provider. This fails, rightly, if the program chose one.
-            #[allow(
-                deprecated,
-                reason = "the other provider needs a C toolchain with CMake"
-            )]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
             redis::TlsCertificates {
                 client_tls: self.identity.clone(),
                 root_cert: self.roots.clone(),
