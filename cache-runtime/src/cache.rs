@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::engine::{Engine, REFRESH_POOL};
 use crate::entry::{Kind, Stamp};
 use crate::name::HEARTBEAT;
-use crate::store::{Action, Op, Outcome};
+use crate::store::{Action, MarkStep, Op, Outcome};
 use crate::write::Targets;
 use crate::{Builder, Error, Key, Mode, Stats, context, read, write};
 
@@ -159,14 +159,17 @@ impl Cache {
             head: Stamp::new(Kind::Lock).head(),
             life: Duration::from_millis(1),
         };
-        match engine
-            .store
-            .run_one(Op::new(&HEARTBEAT.into(), claim))
-            .await
-        {
-            Ok(Outcome::Full) => Err(Error::Unavailable("it has reached `maxmemory`".into())),
-            Ok(_) => Ok(()),
-            Err(fault) => Err(Error::unavailable(&fault)),
+        let key = HEARTBEAT.into();
+        // This changes nothing, but needs what storing and evicting need.
+        let leave = Op::mark(&key, Stamp::new(Kind::Mark), MarkStep::Leave);
+        let steps = vec![Op::new(&key, Action::Get), Op::new(&key, claim), leave];
+        let reply = engine.store.run(steps).await;
+        if let Some(fault) = reply.fault() {
+            Err(Error::unavailable(&fault))
+        } else if reply.outcomes().any(|outcome| outcome == Outcome::Full) {
+            Err(Error::Unavailable("it has reached `maxmemory`".into()))
+        } else {
+            Ok(())
         }
     }
 
