@@ -2,6 +2,7 @@
 //! the heartbeats, and gives the connection up when it stops answering.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -24,6 +25,8 @@ const TRIPS_IN_FLIGHT: usize = 8;
 const CLUSTER_STEPS_IN_FLIGHT: usize = 1024;
 /// Timeouts in a row after which the connection is given up.
 const STRIKES: u32 = 3;
+/// Servers and firewalls close idle connections, and the home one is idle even in a busy process.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 struct Request {
     ops: Vec<Op>,
@@ -203,6 +206,7 @@ impl Queue {
         let (mut strikes, mut last_strike) = (0, Instant::now());
         let mut is_busy = false;
         let mut closed = std::pin::pin!(connection.closed());
+        let mut keep_alive = std::pin::pin!(tokio::time::sleep(KEEP_ALIVE));
         loop {
             let health = tokio::select! {
                 biased;
@@ -228,6 +232,11 @@ impl Queue {
                         in_flight += weight;
                         trips.push(batch.run(exchange()).map(move |health| (health, weight)));
                     }
+                    continue;
+                }
+                () = &mut keep_alive => {
+                    keep_alive.as_mut().reset(Instant::now() + KEEP_ALIVE);
+                    lease.want_heartbeat();
                     continue;
                 }
                 () = &mut closed => return Err("the connection was closed".into()),
