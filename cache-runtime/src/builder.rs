@@ -109,7 +109,9 @@ impl Builder {
     /// # Errors
     /// If the URL or a setting is unusable. An unreachable server is not an error.
     pub fn redis(self, url: impl AsRef<str>) -> Result<Cache, Error> {
-        let client = self.tls.client(redis::parse(url.as_ref())?)?;
+        let server = redis::parse(url.as_ref())?;
+        self.tls.check([&server])?;
+        let client = self.tls.client(server)?;
         self.connect(Deployment::Server(client))
     }
 

@@ -70,20 +70,44 @@ pub(crate) struct Tls {
     pub(crate) identity: Option<redis::ClientTlsConfig>,
 }
 
+#[cfg(feature = "tls")]
 impl Tls {
-    #[cfg_attr(not(feature = "tls"), expect(clippy::unused_self))]
-    pub(crate) fn client(&self, info: ConnectionInfo) -> Result<Client, Error> {
-        #[cfg(feature = "tls")]
-        if let Some(certificates) = self.certificates_for(&info) {
-            return Client::build_with_tls(info, certificates)
-                .map_err(|error| Error::Setting(format!("the TLS certificates: {error}")));
-        }
-        Client::open(info).map_err(|error| Error::Url(error.to_string()))
+    /// Catches certificates that would silently go unused, or fail every connection.
+    pub(crate) fn check<'a>(
+        &self,
+        servers: impl IntoIterator<Item = &'a ConnectionInfo>,
+    ) -> Result<(), Error> {
+        use rustls::pki_types::pem::PemObject;
+        use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+        let is_certificate = |pem: &[u8]| CertificateDer::from_pem_slice(pem).is_ok();
+        let is_identity = |identity: &redis::ClientTlsConfig| {
+            is_certificate(&identity.client_cert)
+                && PrivateKeyDer::from_pem_slice(&identity.client_key).is_ok()
+        };
+        let is_set = self.roots.is_some() || self.identity.is_some();
+        let problem = if is_set && !servers.into_iter().any(uses_tls) {
+            "TLS certificates are set, but no URL starts with `rediss://`"
+        } else if !self.roots.as_deref().is_none_or(is_certificate) {
+            "`tls_root_certificates` takes the contents of a PEM file with a certificate"
+        } else if !self.identity.as_ref().is_none_or(is_identity) {
+            "`tls_client_identity` takes a certificate and an unencrypted key, both in PEM"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Setting(problem.into()))
     }
 
-    #[cfg(feature = "tls")]
+    pub(crate) fn client(&self, info: ConnectionInfo) -> Result<Client, Error> {
+        match self.certificates_for(&info) {
+            Some(certificates) => Client::build_with_tls(info, certificates)
+                .map_err(|error| Error::Setting(format!("the TLS certificates: {error}"))),
+            None => plain_client(info),
+        }
+    }
+
     pub(super) fn certificates_for(&self, info: &ConnectionInfo) -> Option<redis::TlsCertificates> {
-        matches!(info.addr(), redis::ConnectionAddr::TcpTls { .. }).then(|| {
+        uses_tls(info).then(|| {
             // rustls panics without a provider. This fails, rightly, if the program chose one.
             _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
             redis::TlsCertificates {
@@ -92,4 +116,32 @@ impl Tls {
             }
         })
     }
+}
+
+#[cfg(not(feature = "tls"))]
+#[expect(
+    clippy::unused_self,
+    clippy::unnecessary_wraps,
+    reason = "the same methods as with the feature"
+)]
+impl Tls {
+    pub(crate) fn check<'a>(
+        &self,
+        _: impl IntoIterator<Item = &'a ConnectionInfo>,
+    ) -> Result<(), Error> {
+        Ok(())
+    }
+
+    pub(crate) fn client(&self, info: ConnectionInfo) -> Result<Client, Error> {
+        plain_client(info)
+    }
+}
+
+#[cfg(feature = "tls")]
+fn uses_tls(info: &ConnectionInfo) -> bool {
+    matches!(info.addr(), redis::ConnectionAddr::TcpTls { .. })
+}
+
+fn plain_client(info: ConnectionInfo) -> Result<Client, Error> {
+    Client::open(info).map_err(|error| Error::Url(error.to_string()))
 }

@@ -1,12 +1,13 @@
 //! One connection to a server or a cluster, and what it can do.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ProtocolVersion, PushInfo, PushKind, RedisError,
-    RedisResult, Value,
+    AsyncConnectionConfig, Client, Cmd, FromRedisValue, ProtocolVersion, PushInfo, PushKind,
+    RedisError, RedisResult, Value,
 };
 use tokio::sync::Notify;
 
@@ -18,11 +19,12 @@ use crate::store::Fault;
 pub(super) enum Connection {
     Server {
         connection: MultiplexedConnection,
-        /// Present if the server pushes. It also tells when the connection closes.
-        tracking: Option<Arc<Notify>>,
+        tracks: bool,
+        /// Hears when the connection closes, but only under RESP3.
+        closed: Arc<Notify>,
     },
     #[cfg(feature = "cluster")]
-    Cluster(redis::cluster_async::ClusterConnection),
+    Cluster(super::cluster::Nodes),
 }
 
 /// Why a command got no reply at all.
@@ -62,7 +64,8 @@ impl Connection {
             let again = Self::open_resp3(client, shared).await;
             Ok(again.unwrap_or(Self::Server {
                 connection: plain,
-                tracking: None,
+                tracks: false,
+                closed: Arc::default(),
             }))
         };
         attempts.await.map_err(|error| describe(&error, client))
@@ -104,32 +107,44 @@ impl Connection {
         let tracks = replies.starts_with(&[Value::Okay, Value::Okay]);
         Ok(Self::Server {
             connection,
-            tracking: tracks.then_some(closed),
+            tracks,
+            closed,
         })
     }
 
+    /// A cluster's node would refuse most keys, and every command that names several. A server
+    /// that does not track gets no such commands, and may be a proxy that takes every key.
+    pub(super) async fn unless_in_cluster(mut self) -> Result<Self, Fault> {
+        if let Self::Server {
+            connection,
+            tracks: true,
+            ..
+        } = &mut self
+            && let Ok(hello) = redis::cmd("HELLO")
+                .arg(3)
+                .query_async::<HashMap<String, Value>>(connection)
+                .await
+            && hello.get("mode") == Some(&Value::BulkString(b"cluster".into()))
+        {
+            return Err("the server is part of a cluster; end the builder with `cluster`".into());
+        }
+        Ok(self)
+    }
+
     pub(super) fn tracks(&self) -> bool {
-        matches!(
-            self,
-            Self::Server {
-                tracking: Some(_),
-                ..
-            }
-        )
+        matches!(self, Self::Server { tracks: true, .. })
     }
 
     pub(super) fn is_cluster(&self) -> bool {
         !matches!(self, Self::Server { .. })
     }
 
-    /// Without pushes this never ends, and the next command finds out.
+    /// Under RESP2 this never ends, and the next command finds out.
     pub(super) async fn closed(&self) {
         match self {
-            Self::Server {
-                tracking: Some(closed),
-                ..
-            } => closed.notified().await,
-            _ => std::future::pending().await,
+            Self::Server { closed, .. } => closed.notified().await,
+            #[cfg(feature = "cluster")]
+            Self::Cluster(_) => std::future::pending().await,
         }
     }
 
@@ -154,9 +169,37 @@ impl Connection {
                 }
             }
             #[cfg(feature = "cluster")]
-            Self::Cluster(connection) => super::cluster::send(connection, commands, timeout).await,
+            Self::Cluster(nodes) => nodes.send(commands).await,
         }
     }
+
+    pub(super) async fn send_one(
+        &mut self,
+        command: Cmd,
+        timeout: Duration,
+    ) -> Result<Value, NoReply> {
+        let mut replies = self.send(vec![command], timeout).await;
+        replies.pop().expect("every command is answered")
+    }
+
+    /// A `DEL` of an unused key: unlike a `PING`, a demoted primary refuses it.
+    pub(super) async fn heartbeat(
+        &mut self,
+        key: &[u8],
+        timeout: Duration,
+    ) -> Result<Value, NoReply> {
+        match self {
+            Self::Server { .. } => self.send_one(Cmd::del(key), timeout).await,
+            #[cfg(feature = "cluster")]
+            Self::Cluster(nodes) => nodes.ping().await,
+        }
+    }
+}
+
+pub(super) fn decode<T: FromRedisValue>(reply: Result<Value, NoReply>) -> Result<T, Fault> {
+    let reply = reply.map_err(|no_reply| no_reply.fault())?;
+    let reply = reply.extract_error().map_err(|error| error.to_string())?;
+    Ok(redis::from_redis_value(reply).map_err(|error| error.to_string())?)
 }
 
 /// The callers keep their own deadlines.
@@ -178,7 +221,9 @@ fn speaking(protocol: ProtocolVersion, client: &Client) -> RedisResult<Client> {
 
 /// A server that does not know a command echoes its arguments, a password among them.
 pub(super) fn describe(error: &RedisError, client: &Client) -> Fault {
-    let text = error.to_string();
+    let refusals = error.clone().into_server_errors();
+    let first = refusals.as_deref().and_then(<[_]>::first);
+    let text = first.map_or_else(|| error.to_string(), |(_, refusal)| refusal.to_string());
     let cause = text.split(", with args beginning").next().unwrap_or(&text);
     format!("{}: {cause}", client.get_connection_info().addr()).into()
 }

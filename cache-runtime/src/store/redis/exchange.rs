@@ -1,6 +1,6 @@
 //! One round trip on a connection, and what it showed of the connection's health.
 
-use redis::{Cmd, ServerErrorKind, Value};
+use redis::{ServerErrorKind, Value};
 
 use super::Shared;
 use super::clock::Clock;
@@ -81,15 +81,9 @@ impl Exchange<'_> {
         (outcomes, health)
     }
 
-    /// A `DEL` of an unused key: unlike a `PING`, a demoted primary refuses it.
     pub(super) async fn heartbeat(mut self) -> Health {
-        let mut key = self.heartbeat_key();
-        if self.connection.is_cluster() {
-            // Any node may answer, so that losing one does not look like losing all.
-            key.extend(rand::random::<u16>().to_string().bytes());
-        }
-        let sent = Instant::now();
-        match self.send_one(redis::cmd("DEL").arg(key).take()).await {
+        let (key, sent) = (self.heartbeat_key(), Instant::now());
+        match self.connection.heartbeat(&key, self.shared.timeout).await {
             Ok(Value::ServerError(error)) => Health::Broken(error.to_string().into()),
             Ok(_) => {
                 self.lease.renew(sent);
@@ -103,7 +97,8 @@ impl Exchange<'_> {
     /// Proves a new connection: the server runs scripts, takes writes and answers in time.
     pub(super) async fn greet(mut self) -> Result<(), Fault> {
         let sent = Instant::now();
-        let time = self.send_one(Clock::command(&self.heartbeat_key())).await;
+        let command = Clock::command(&self.heartbeat_key());
+        let time = self.connection.send_one(command, self.shared.timeout).await;
         self.shared
             .clock
             .sample(sent, time.map_err(|no_reply| no_reply.fault())?)?;
@@ -156,14 +151,6 @@ impl Exchange<'_> {
             true
         });
         replies
-    }
-
-    async fn send_one(&mut self, command: Cmd) -> Result<Value, NoReply> {
-        let mut replies = self
-            .connection
-            .send(vec![command], self.shared.timeout)
-            .await;
-        replies.pop().expect("every command is answered")
     }
 
     fn heartbeat_key(&self) -> Vec<u8> {

@@ -1,12 +1,11 @@
 //! Lists the keys under the prefix, on every primary.
 
 use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
-use redis::aio::ConnectionLike;
-use redis::{Cmd, RedisResult, Value};
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
+use redis::{Cmd, Value};
 
 use super::Shared;
-use super::connection::{Connection, NoReply};
+use super::connection::{Connection, NoReply, decode};
 use crate::name::Name;
 use crate::store::Fault;
 
@@ -14,67 +13,64 @@ type Pages<'a> = BoxStream<'a, Result<Vec<Name>, Fault>>;
 
 pub(super) fn scan(shared: &Shared) -> Pages<'_> {
     let connection = shared.routes.read().up().map(|up| up.connection.clone());
-    let nodes = async move {
-        Ok(match connection? {
-            Connection::Server { connection, .. } => pages(shared, move |command| {
+    let all_pages = async move {
+        match connection? {
+            connection @ Connection::Server { .. } => Ok(pages(shared, move |command| {
                 let mut connection = connection.clone();
-                async move { connection.req_packed_command(&command).await }
-            }),
+                async move { connection.send_one(command, shared.timeout).await }
+            })),
             #[cfg(feature = "cluster")]
-            Connection::Cluster(mut connection) => {
-                let primaries = super::cluster::primaries(&mut connection).await?;
-                let on_node = move |node: redis::cluster_routing::RoutingInfo| {
-                    let connection = connection.clone();
-                    pages(shared, move |command| {
-                        let (mut connection, node) = (connection.clone(), node.clone());
-                        async move { connection.route_command(command, node).await }
-                    })
-                };
-                stream::iter(primaries).flat_map(on_node).boxed()
-            }
+            Connection::Cluster(nodes) => cluster_pages(shared, nodes).await,
+        }
+    };
+    all_pages.boxed().try_flatten_stream().boxed()
+}
+
+#[cfg(feature = "cluster")]
+async fn cluster_pages(shared: &Shared, nodes: super::cluster::Nodes) -> Result<Pages<'_>, Fault> {
+    let layout = nodes.layout().await?;
+    let on_primary = |route: redis::cluster_routing::RoutingInfo| {
+        let nodes = nodes.clone();
+        pages(shared, move |command| {
+            let (nodes, route) = (nodes.clone(), route.clone());
+            async move { nodes.send_to(route, command).await }
         })
     };
-    nodes.boxed().try_flatten_stream().into_stream().boxed()
+    let primaries = nodes.primaries(&layout, &shared.prefix).await?;
+    let primaries: Vec<_> = primaries.into_iter().map(on_primary).collect();
+    // A slot that moved may have taken its keys to a node that was already listed.
+    let unmoved = async move {
+        let is_unmoved = nodes.layout().await? == layout;
+        is_unmoved
+            .then(Vec::new)
+            .ok_or_else(|| "slots have moved".into())
+    };
+    Ok(stream::iter(primaries)
+        .flatten()
+        .chain(unmoved.into_stream())
+        .boxed())
 }
 
 fn pages<'a, F>(shared: &'a Shared, send: impl Fn(Cmd) -> F + Send + 'a) -> Pages<'a>
 where
-    F: Future<Output = RedisResult<Value>> + Send + 'a,
+    F: Future<Output = Result<Value, NoReply>> + Send + 'a,
 {
-    let pattern: Vec<u8> = shared
-        .prefix
-        .iter()
-        .flat_map(|byte| [b'\\', *byte])
-        .chain([b'*'])
-        .collect();
+    let escaped = shared.prefix.iter().flat_map(|byte| [b'\\', *byte]);
+    let pattern: Vec<u8> = escaped.chain([b'*']).collect();
     let next_page = move |cursor: Option<u64>| {
         let reply = cursor.map(|cursor| {
-            send(
-                redis::cmd("SCAN")
-                    .arg(cursor)
-                    .arg("MATCH")
-                    .arg(&pattern)
-                    .arg("COUNT")
-                    .arg(1000)
-                    .take(),
-            )
+            let mut command = redis::cmd("SCAN");
+            command.arg((cursor, "MATCH", &pattern, "COUNT", 1000));
+            send(command)
         });
         async move {
             let Some(reply) = reply else { return Ok(None) };
-            let reply = tokio::time::timeout(shared.timeout, reply)
-                .await
-                .map_err(|_| NoReply::TimedOut.fault())?;
-            let (cursor, keys): (u64, Vec<Vec<u8>>) = reply
-                .and_then(|reply| Ok(redis::from_redis_value(reply.extract_error()?)?))
-                .map_err(|error| error.to_string())?;
+            let (cursor, keys): (u64, Vec<Vec<u8>>) = decode(reply.await)?;
             let names = keys
                 .iter()
                 .filter_map(|key| key.strip_prefix(&*shared.prefix))
                 .map(Name::from);
-            Ok(Some((
-                names.collect(),
-                Some(cursor).filter(|cursor| *cursor != 0),
-            )))
+            Ok(Some((names.collect(), (cursor != 0).then_some(cursor))))
         }
     };
     stream::try_unfold(Some(0), next_page).boxed()

@@ -1,9 +1,15 @@
 //! Finds the primary through Sentinel, and notices when it is replaced. A replaced primary takes
 //! writes for seconds longer, so its own answers would not tell.
+//!
+//! Every Sentinel is heard, because one may be cut off together with the old primary, and the one
+//! that leads a failover knows of it first. Where they differ, the latest epoch is right.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::{join_all, select_all};
+use redis::aio::MultiplexedConnection;
 use redis::{Client, ConnectionAddr, ConnectionInfo, RedisResult};
 use tokio::time::timeout;
 
@@ -12,14 +18,32 @@ use super::connection::{describe, untimed};
 use crate::Error;
 use crate::store::Fault;
 
-/// The address is asked again this often, in case an announcement was lost.
+/// A Sentinel is asked again this often, in case an announcement or the Sentinel was lost.
 const RECHECK: Duration = Duration::from_secs(1);
+/// The leader of a failover announces the second well before the first.
+const ANNOUNCEMENTS: [&str; 2] = ["+switch-master", "+failover-state-reconf-slaves"];
 
 pub(crate) struct Sentinels {
     clients: Vec<Client>,
     name: String,
     /// Everything about the primary but its address.
     template: Client,
+}
+
+/// The server that one Sentinel takes for the primary.
+pub(super) struct Primary {
+    address: (String, u16),
+    /// Rises with each failover.
+    epoch: u64,
+    /// The Sentinel's place in the list.
+    witness: usize,
+}
+
+impl Primary {
+    /// A Sentinel may also change its own word without a failover, when it is reconfigured.
+    fn replaces(&self, old: &Self) -> bool {
+        self.address != old.address && (self.epoch > old.epoch || self.witness == old.witness)
+    }
 }
 
 impl Sentinels {
@@ -29,11 +53,12 @@ impl Sentinels {
         primary: Option<ConnectionInfo>,
         tls: &Tls,
     ) -> Result<Self, Error> {
+        tls.check(sentinels.iter().chain(&primary))?;
         let template = tls.client(primary.unwrap_or_else(|| sentinels[0].clone()))?;
         let client = |info: ConnectionInfo| {
             // A database in the URL is meant for the primary: Sentinel has none.
             let settings = info.redis_settings().clone().set_db(0);
-            tls.client(info.set_redis_settings(settings))
+            tls.client(info.set_redis_settings(settings.set_skip_set_lib_name()))
         };
         let clients = sentinels
             .into_iter()
@@ -46,60 +71,24 @@ impl Sentinels {
         })
     }
 
-    pub(super) async fn primary(&self, patience: Duration) -> Result<Client, Fault> {
-        let mut causes = Vec::new();
-        for sentinel in &self.clients {
-            match self.ask(sentinel, patience).await {
-                Ok(info) => return Client::open(info).map_err(|error| error.to_string().into()),
-                Err(fault) => causes.push(fault),
-            }
-        }
-        Err(format!("no Sentinel named the primary: {}", causes.join("; ")).into())
-    }
-
-    pub(super) async fn replacement_of(&self, primary: &Client, patience: Duration) {
-        let current = primary.get_connection_info().addr();
-        for sentinel in self.clients.iter().cycle() {
-            let subscribe = async {
-                let mut events = sentinel.get_async_pubsub().await?;
-                // The Sentinel that leads a failover knows of it well before its `+switch-master`.
-                events
-                    .subscribe(&["+switch-master", "+failover-state-reconf-slaves"])
-                    .await?;
-                RedisResult::Ok(events.into_on_message())
-            };
-            if let Ok(Ok(mut events)) = timeout(patience, subscribe).await {
-                while let Ok(named) = self.ask(sentinel, patience).await {
-                    if named.addr() != current {
-                        return;
-                    }
-                    if let Ok(None) = timeout(RECHECK, events.next()).await {
-                        break;
-                    }
-                }
-            }
-            tokio::time::sleep(RECHECK / 20).await;
-        }
-    }
-
-    async fn ask(&self, sentinel: &Client, patience: Duration) -> Result<ConnectionInfo, Fault> {
-        let question = async {
-            let mut connection = sentinel
-                .get_multiplexed_async_connection_with_config(&untimed())
-                .await?;
-            redis::cmd("SENTINEL")
-                .arg("GET-MASTER-ADDR-BY-NAME")
-                .arg(&self.name)
-                .query_async(&mut connection)
-                .await
+    pub(super) async fn primary(&self, patience: Duration) -> Result<Primary, Fault> {
+        let ask = async |witness| {
+            let mut connection = self.connect(witness, patience).await?;
+            self.ask(witness, &mut connection, patience).await
         };
-        let address = sentinel.get_connection_info().addr();
-        let answer: Option<(String, u16)> = timeout(patience, question)
-            .await
-            .map_err(|_| format!("{address}: no reply within the timeout"))?
-            .map_err(|error| describe(&error, sentinel))?;
-        let (host, port) =
-            answer.ok_or_else(|| format!("{address} monitors no `{}`", self.name))?;
+        let (mut named, mut causes) = (Vec::new(), Vec::new());
+        for answer in join_all((0..self.clients.len()).map(ask)).await {
+            match answer {
+                Ok(primary) => named.push(primary),
+                Err(cause) => causes.push(cause),
+            }
+        }
+        let latest = named.into_iter().rev().max_by_key(|primary| primary.epoch);
+        latest.ok_or_else(|| format!("no Sentinel named the primary: {}", causes.join("; ")).into())
+    }
+
+    pub(super) fn client(&self, primary: &Primary) -> Result<Client, Fault> {
+        let (host, port) = primary.address.clone();
         let template = self.template.get_connection_info().clone();
         let address = match template.addr().clone() {
             ConnectionAddr::TcpTls {
@@ -114,6 +103,94 @@ impl Sentinels {
             },
             _ => ConnectionAddr::Tcp(host, port),
         };
-        Ok(template.set_addr(address))
+        Client::open(template.set_addr(address)).map_err(|error| error.to_string().into())
+    }
+
+    /// Ends when any Sentinel names a successor.
+    pub(super) async fn failover(&self, primary: Primary, patience: Duration) -> Fault {
+        let primary = &primary;
+        let watch = |witness| {
+            Box::pin(async move {
+                while let Err(cause) = self.listen(witness, primary, patience).await {
+                    tracing::debug!(%cause, "a Sentinel cannot be heard");
+                    tokio::time::sleep(RECHECK).await;
+                }
+            })
+        };
+        select_all((0..self.clients.len()).map(watch)).await;
+        "Sentinel has named another primary".into()
+    }
+
+    async fn listen(&self, witness: usize, old: &Primary, patience: Duration) -> Result<(), Fault> {
+        let mut connection = self.connect(witness, patience).await?;
+        let subscribe = async {
+            let mut events = self.clients[witness].get_async_pubsub().await?;
+            events.subscribe(&ANNOUNCEMENTS).await?;
+            Ok(events.into_on_message())
+        };
+        // Asking is enough, if slower, for a user who may not subscribe.
+        let mut events = self.within(witness, patience, subscribe).await.ok();
+        while !self
+            .ask(witness, &mut connection, patience)
+            .await?
+            .replaces(old)
+        {
+            match &mut events {
+                Some(stream) => {
+                    if let Ok(None) = timeout(RECHECK, stream.next()).await {
+                        events = None;
+                    }
+                }
+                None => tokio::time::sleep(RECHECK).await,
+            }
+        }
+        Ok(())
+    }
+
+    async fn connect(
+        &self,
+        witness: usize,
+        patience: Duration,
+    ) -> Result<MultiplexedConnection, Fault> {
+        let config = untimed();
+        let connect = self.clients[witness].get_multiplexed_async_connection_with_config(&config);
+        self.within(witness, patience, connect).await
+    }
+
+    async fn ask(
+        &self,
+        witness: usize,
+        connection: &mut MultiplexedConnection,
+        patience: Duration,
+    ) -> Result<Primary, Fault> {
+        // The report has the new epoch but the old address until a failover is complete.
+        let mut questions = redis::pipe();
+        for question in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
+            questions.cmd("SENTINEL").arg(question).arg(&self.name);
+        }
+        let answers = self.within(witness, patience, questions.query_async(connection));
+        let (report, address): (HashMap<String, String>, _) = answers.await?;
+        let epoch = report
+            .get("config-epoch")
+            .and_then(|epoch| epoch.parse().ok());
+        Ok(Primary {
+            address,
+            epoch: epoch.unwrap_or_default(),
+            witness,
+        })
+    }
+
+    async fn within<T>(
+        &self,
+        witness: usize,
+        patience: Duration,
+        request: impl Future<Output = RedisResult<T>>,
+    ) -> Result<T, Fault> {
+        let sentinel = &self.clients[witness];
+        let address = sentinel.get_connection_info().addr();
+        timeout(patience, request)
+            .await
+            .map_err(|_| format!("{address}: no reply within the timeout"))?
+            .map_err(|error| describe(&error, sentinel))
     }
 }

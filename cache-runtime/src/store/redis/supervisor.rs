@@ -5,6 +5,8 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use futures_util::FutureExt;
+use futures_util::future::{self, BoxFuture};
 use redis::Client;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -15,12 +17,16 @@ use super::link::{Link, Queue};
 use super::routes::{Routes, Up};
 use crate::Error;
 use crate::store::Fault;
+use crate::throttle::Throttle;
+use crate::time::Instant;
 
 const RECONNECT: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(10))
     .with_max_delay(Duration::from_millis(200))
     .with_jitter()
     .without_max_times();
+/// A connection that lasted this long is replaced at once. One that did not is a failed attempt.
+const STABLE_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) enum Deployment {
     Server(Client),
@@ -30,41 +36,47 @@ pub(crate) enum Deployment {
     Cluster(Box<redis::cluster::ClusterClient>),
 }
 
+/// A new connection to a deployment.
+struct Reached<'a> {
+    connection: Connection,
+    /// Opens more connections to the same server. A cluster has none.
+    client: Option<Client>,
+    /// Ends when a failover has happened that the connection itself would not show.
+    failover: BoxFuture<'a, Fault>,
+}
+
 impl Deployment {
-    async fn connect(&self, shared: &Shared) -> Result<(Connection, Option<Client>), Fault> {
-        #[cfg_attr(
-            not(any(feature = "sentinel", feature = "cluster")),
-            expect(clippy::infallible_destructuring_match)
-        )]
-        let client = match self {
-            Self::Server(client) => client,
+    async fn reach<'a>(&'a self, shared: &'a Shared) -> Result<Reached<'a>, Fault> {
+        let on_server = async |client: Client, failover| {
+            let connection = shared.within_connect_timeout(async {
+                let connection = Connection::open(&client, shared).await?;
+                connection.unless_in_cluster().await
+            });
+            Ok(Reached {
+                connection: connection.await?,
+                client: Some(client),
+                failover,
+            })
+        };
+        match self {
+            Self::Server(client) => on_server(client.clone(), future::pending().boxed()).await,
             #[cfg(feature = "sentinel")]
-            Self::Sentinel(sentinels) => &sentinels.primary(shared.timeout).await?,
+            Self::Sentinel(sentinels) => {
+                let primary = sentinels.primary(shared.timeout).await?;
+                let client = sentinels.client(&primary)?;
+                on_server(client, sentinels.failover(primary, shared.timeout).boxed()).await
+            }
             #[cfg(feature = "cluster")]
             Self::Cluster(client) => {
-                return Ok((
-                    shared
-                        .within_connect_timeout(super::cluster::open(client))
-                        .await?,
-                    None,
-                ));
+                let nodes = super::cluster::Nodes::open(client, shared.timeout);
+                let (nodes, layout) = shared.within_connect_timeout(nodes).await?;
+                Ok(Reached {
+                    connection: Connection::Cluster(nodes.clone()),
+                    client: None,
+                    failover: nodes.failover(layout).boxed(),
+                })
             }
-        };
-        let connection = shared
-            .within_connect_timeout(Connection::open(client, shared))
-            .await?;
-        Ok((connection, Some(client.clone())))
-    }
-
-    /// Ends when another server has taken the place of `primary`.
-    #[cfg_attr(not(feature = "sentinel"), expect(unused_variables))]
-    async fn failover(&self, primary: Option<&Client>, shared: &Shared) -> Fault {
-        #[cfg(feature = "sentinel")]
-        if let (Self::Sentinel(sentinels), Some(primary)) = (self, primary) {
-            sentinels.replacement_of(primary, shared.timeout).await;
-            return "Sentinel has named another primary".into();
         }
-        std::future::pending().await
     }
 }
 
@@ -111,50 +123,98 @@ pub(super) fn start(
 
 async fn supervise(deployment: &Deployment, shared: &Shared) {
     let mut backoff = RECONNECT.build();
-    let mut is_outage = false;
+    let mut log = Log::new();
     loop {
-        let fault = match connect(deployment, shared).await {
-            Ok((link, queue, connection, client)) => {
-                // Copies that outlasted the outage have missed its pushes.
-                shared.local.clear();
-                if !shared.set_routes(Routes::Up(Box::new(Up::new(
-                    link,
-                    connection.clone(),
-                    client.clone(),
-                )))) {
+        let (fault, was_stable) = match connect(deployment, shared).await {
+            Ok((reached, link, queue)) => {
+                let opened = Instant::now();
+                log.connected(&reached.connection);
+                let Some(fault) = serve(reached, link, queue, shared).await else {
                     return;
-                }
-                tracing::info!(local_tier = connection.tracks(), "connected to Redis");
-                (backoff, is_outage) = (RECONNECT.build(), false);
-                tokio::select! {
-                    served = queue.serve(&connection, shared, || {}) => match served {
-                        Ok(()) => return,
-                        Err(fault) => fault,
-                    },
-                    fault = deployment.failover(client.as_ref(), shared) => fault,
-                }
+                };
+                log.lost(&fault);
+                (fault, opened.elapsed() > STABLE_AFTER)
             }
-            Err(fault) => fault,
+            Err(fault) => {
+                log.failed(&fault);
+                (fault, false)
+            }
         };
-        if !std::mem::replace(&mut is_outage, true) {
-            tracing::error!(cause = %fault, "Redis is unavailable; calls run uncached until it is back");
-            if !shared.keeps_copies_in_outage {
-                shared.local.clear();
-            }
-        }
         if !shared.set_routes(Routes::Down(fault)) {
             return;
         }
-        tokio::time::sleep(backoff.next().unwrap_or_default()).await;
+        if was_stable {
+            backoff = RECONNECT.build();
+        } else {
+            tokio::time::sleep(backoff.next().unwrap_or_default()).await;
+        }
     }
 }
 
-async fn connect(
-    deployment: &Deployment,
-    shared: &Shared,
-) -> Result<(Link, Queue, Connection, Option<Client>), Fault> {
-    let (connection, client) = deployment.connect(shared).await?;
+async fn connect<'a>(
+    deployment: &'a Deployment,
+    shared: &'a Shared,
+) -> Result<(Reached<'a>, Link, Queue), Fault> {
+    let reached = deployment.reach(shared).await?;
     let (link, queue) = Link::new(None);
-    queue.greet(&connection, shared).await?;
-    Ok((link, queue, connection, client))
+    queue.greet(&reached.connection, shared).await?;
+    Ok((reached, link, queue))
+}
+
+/// Returns why the connection was given up, or `None` once the cache is gone.
+async fn serve(reached: Reached<'_>, link: Link, queue: Queue, shared: &Shared) -> Option<Fault> {
+    // Copies that outlasted the outage have missed its pushes.
+    shared.local.clear();
+    let up = Up::new(link, reached.connection.clone(), reached.client);
+    if !shared.set_routes(Routes::Up(Box::new(up))) {
+        return None;
+    }
+    let fault = tokio::select! {
+        served = queue.serve(&reached.connection, shared, || {}) => served.err()?,
+        fault = reached.failover => fault,
+    };
+    if !shared.keeps_copies_in_outage {
+        shared.local.clear();
+    }
+    Some(fault)
+}
+
+/// Makes an outage one error, and connections that are replaced at once an occasional warning.
+struct Log {
+    is_outage: bool,
+    /// Why the last connection ended, until the next attempt shows how bad that is.
+    loss: Option<Fault>,
+    replacements: Throttle,
+}
+
+impl Log {
+    fn new() -> Self {
+        Self {
+            is_outage: false,
+            loss: None,
+            replacements: Throttle::for_logs(),
+        }
+    }
+
+    fn connected(&mut self, connection: &Connection) {
+        self.is_outage = false;
+        match self.loss.take() {
+            None => tracing::info!(local_tier = connection.tracks(), "connected to Redis"),
+            Some(cause) if self.replacements.admits() => {
+                tracing::warn!(%cause, "the connection to Redis had to be replaced");
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn lost(&mut self, cause: &Fault) {
+        self.loss = Some(cause.clone());
+    }
+
+    fn failed(&mut self, cause: &Fault) {
+        self.loss = None;
+        if !std::mem::replace(&mut self.is_outage, true) {
+            tracing::error!(%cause, "Redis is unavailable; calls run uncached until it is back");
+        }
+    }
 }
