@@ -8,6 +8,7 @@
 )]
 
 mod db;
+pub mod deployment;
 pub mod filtered;
 mod gate;
 mod linked;

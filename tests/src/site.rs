@@ -4,10 +4,11 @@ use std::env;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use cache_runtime::{Builder, Cache};
+use cache_runtime::{Builder, Cache, Mode};
 use redis::FromRedisValue;
 
-use crate::{PATIENCE, Server, eventually};
+use crate::deployment::Deployment;
+use crate::{PATIENCE, eventually};
 
 /// Longer than any test, so that a test which waits for a lock to be freed hangs unless it is.
 const LOCK_TTL: Duration = Duration::from_mins(10);
@@ -19,33 +20,30 @@ pub fn patient() -> Builder {
 
 /// Where the entries of one test live, under a prefix of its own.
 pub struct Site {
-    deployment: Deployment,
+    store: Store,
     prefix: String,
 }
 
-/// To add one, give it a name in [`Site::redis`] and an arm in each `match` below.
-enum Deployment {
+enum Store {
     Memory(OnceLock<Cache>),
-    Plain(Server),
+    Redis(Deployment),
 }
 
 impl Site {
     pub fn memory() -> Self {
-        Self::new(Deployment::Memory(OnceLock::new()))
+        Self::new(Store::Memory(OnceLock::new()))
     }
 
     /// Starts the deployment named by `TEST_DEPLOYMENT`, or else a single plain server.
     pub fn redis() -> Self {
         let name = env::var("TEST_DEPLOYMENT");
-        Self::new(match name.as_deref().unwrap_or("plain") {
-            "plain" => Deployment::Plain(Server::start()),
-            unknown => panic!("TEST_DEPLOYMENT names no deployment: {unknown}"),
-        })
+        let deployment = Deployment::start(name.as_deref().unwrap_or("plain"));
+        Self::new(Store::Redis(deployment))
     }
 
-    fn new(deployment: Deployment) -> Self {
+    fn new(store: Store) -> Self {
         let prefix = format!("test-{:08x}:", rand::random::<u32>());
-        Self { deployment, prefix }
+        Self { store, prefix }
     }
 
     /// A connected cache that stands for one more process.
@@ -62,17 +60,18 @@ impl Site {
     /// every call returns the cache that the first call built.
     pub async fn cache_from(&self, builder: Builder) -> Cache {
         let builder = builder.prefix(&self.prefix);
-        let cache = match &self.deployment {
-            Deployment::Memory(cache) => cache.get_or_init(|| builder.memory()).clone(),
-            Deployment::Plain(server) => builder.redis(server.url()).unwrap(),
+        let cache = match &self.store {
+            Store::Memory(cache) => cache.get_or_init(|| builder.memory()).clone(),
+            Store::Redis(deployment) => deployment.cache(builder),
         };
         connected(cache).await
     }
 
     /// Whether hits can come from copies in the process.
     pub fn has_local_tier(&self) -> bool {
-        match self.deployment {
-            Deployment::Memory(_) | Deployment::Plain(_) => true,
+        match &self.store {
+            Store::Memory(_) => true,
+            Store::Redis(deployment) => deployment.mode() == Mode::Tracking,
         }
     }
 
@@ -80,18 +79,23 @@ impl Site {
     #[track_caller]
     pub fn query<T: FromRedisValue>(&self, command: &str, key: &str, arguments: &[&str]) -> T {
         let key = format!("{}{key}", self.prefix);
-        let words = [&[command, &key], arguments].concat();
-        match &self.deployment {
-            Deployment::Memory(_) => panic!("the memory store takes no commands"),
-            Deployment::Plain(server) => server.query(&words),
-        }
+        self.deployment()
+            .query(&[&[command, &key], arguments].concat())
     }
 
     /// The keys in Redis that match `pattern`, both without the prefix.
     pub fn keys(&self, pattern: &str) -> Vec<String> {
-        let keys: Vec<String> = self.query("KEYS", pattern, &[]);
+        let keys = self.deployment().keys(&format!("{}{pattern}", self.prefix));
         let bare = keys.iter().map(|key| key[self.prefix.len()..].to_owned());
         bare.collect()
+    }
+
+    #[track_caller]
+    fn deployment(&self) -> &Deployment {
+        match &self.store {
+            Store::Memory(_) => panic!("the memory store takes no commands"),
+            Store::Redis(deployment) => deployment,
+        }
     }
 
     /// Runs `test` on a runtime of one thread, where tasks take turns in a known order.

@@ -1,0 +1,75 @@
+//! The least privileges that the manual lists are enough, and each is used.
+
+use std::collections::BTreeSet;
+
+use cache_runtime::{Bloom, Cache, Mode};
+use cache_tests::deployment::{PRIVILEGES, add_user, as_user};
+use cache_tests::{Server, connected, eventually, filtered, patient};
+
+use crate::tour::{overflow, refusal, tour, until_delivered};
+
+/// Too large to upload in one piece.
+static LARGE: Bloom = Bloom::new("large", 2_000_000, 0.01);
+
+#[tokio::test]
+async fn the_listed_commands_are_exactly_those_that_the_cache_uses() {
+    let server = Server::start();
+    add_user(&server, &format!("~shops:* {PRIVILEGES}"));
+    server.reset_commands();
+    let build = || {
+        patient()
+            .prefix("shops:")
+            .redis(as_user(&server.url()))
+            .unwrap()
+    };
+    tour(build).await;
+    let cache = connected(build()).await;
+    assert_eq!(cache.stats().mode, Mode::Tracking);
+    cache
+        .scope(LARGE.rebuild(|| filtered::scan(0..10)))
+        .await
+        .unwrap();
+    assert_eq!(server.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
+    sweep(&server, &cache).await;
+
+    let mut used = server.commands().into_keys().collect::<BTreeSet<_>>();
+    let by_the_test = ["acl|log", "acl|setuser", "auth", "client|kill"];
+    used.retain(|command| !by_the_test.contains(&command.as_str()));
+    assert_eq!(
+        used,
+        PRIVILEGES
+            .split(' ')
+            .map(|rule| rule[1..].to_owned())
+            .collect()
+    );
+}
+
+async fn sweep(server: &Server, cache: &Cache) {
+    add_user(server, "off");
+    server.run(&["CLIENT", "KILL", "USER", "cache"]);
+    eventually(async || cache.stats().mode == Mode::Unavailable).await;
+    overflow(cache).await;
+    add_user(server, "on");
+    until_delivered(cache).await;
+}
+
+#[tokio::test]
+async fn a_user_without_access_to_the_prefix_is_reported() {
+    let server = Server::start();
+    add_user(&server, &format!("~other:* {PRIVILEGES}"));
+    let cause = refusal(
+        patient()
+            .prefix("shops:")
+            .redis(as_user(&server.url()))
+            .unwrap(),
+    )
+    .await;
+    assert!(cause.contains("permissions"), "{cause}");
+}
+
+#[tokio::test]
+async fn a_missing_password_is_reported() {
+    let server = Server::with_arguments(&["--requirepass", "secret"]);
+    let cause = refusal(patient().redis(server.url()).unwrap()).await;
+    assert!(cause.contains("Authentication required"), "{cause}");
+}

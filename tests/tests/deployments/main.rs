@@ -1,0 +1,11 @@
+//! What is particular to each way of deploying Redis. `scripts/test-deployments` also runs the
+//! whole behaviour suite on each.
+
+mod acl;
+mod cluster;
+mod cluster_failures;
+mod modes;
+mod sentinel;
+mod tls;
+mod tour;
+mod traffic;

@@ -1,0 +1,15 @@
+//! What callers see while Redis, the link to it or their own runtime is in trouble.
+
+mod backlog;
+#[cfg(target_os = "linux")]
+mod clocks;
+mod connection;
+mod full;
+mod grace;
+mod memory;
+mod outages;
+mod redis_facts;
+mod runtimes;
+mod scene;
+#[cfg(target_os = "linux")]
+mod teardown;

@@ -1,0 +1,91 @@
+//! Ever more keys leave the process within `local_bytes` and a fixed overhead.
+
+use std::alloc::System;
+use std::ops::Range;
+use std::time::Duration;
+
+use cache_runtime::{Cache, cached, evict};
+use cache_tests::{Failure, Server, connected, eventually, patient};
+use cap::Cap;
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+
+use crate::scene::alone;
+
+#[global_allocator]
+static HEAP: Cap<System> = Cap::new(System, usize::MAX);
+
+const LOCAL_BYTES: usize = 256 << 10;
+/// Buffers, and tables that have grown to fit the most calls at once.
+const OVERHEAD: usize = 1 << 20;
+const ROUND: u64 = 2000;
+
+#[cached(key = "text:<id>", tags = ["group:<id>"], ttl = 600)]
+async fn text(id: u64) -> Result<String, Failure> {
+    match id % 4 {
+        0 => Err(Failure),
+        _ => Ok(format!("{id:0100}")),
+    }
+}
+
+#[cached(
+    key = "refreshed:<id>",
+    strategy = "logical",
+    ttl = "1ms",
+    stale = "1h"
+)]
+async fn refreshed(id: u64) -> u64 {
+    id
+}
+
+#[evict(key = "text:<id>")]
+async fn write(id: u64) -> Result<(), Failure> {
+    match id % 3 {
+        0 => Err(Failure),
+        _ => Ok(()),
+    }
+}
+
+/// Takes each key through loads, failures, a cancellation, a refresh and a write.
+async fn churn(cache: &Cache, ids: Range<u64>) {
+    let life_of = async |id| {
+        refreshed(id).await;
+        drop(text(id).now_or_never());
+        drop(tokio::join!(text(id), text(id)));
+        refreshed(id).await;
+        if id % 2 == 0 {
+            write(id).await.ok();
+        }
+    };
+    for first in ids.step_by(100) {
+        cache
+            .scope(join_all((first..first + 100).map(life_of)))
+            .await;
+    }
+    eventually(async || {
+        let stats = cache.stats();
+        stats.loads_in_progress == 0 && stats.queued_evictions == 0
+    })
+    .await;
+}
+
+#[test]
+fn flights_marks_and_refreshes_do_not_pile_up() {
+    alone(async {
+        let server = Server::start();
+        let builder = patient().lock_ttl(Duration::from_secs(1));
+        let empty = HEAP.allocated();
+        let cache = builder.local_bytes(LOCAL_BYTES).redis(server.url());
+        let cache = connected(cache.unwrap()).await;
+
+        churn(&cache, 0..ROUND).await;
+        let warm = HEAP.allocated() - empty;
+        churn(&cache, ROUND..5 * ROUND).await;
+        let used = HEAP.allocated() - empty;
+        println!("{warm} bytes after one round, {used} after five");
+        assert!(used < LOCAL_BYTES + OVERHEAD);
+        // Less than the key itself, which anything that leaked would hold.
+        assert!(used.saturating_sub(warm) as u64 <= 4 * ROUND * 24);
+        assert!(cache.stats().template("refreshed:<id>").stale_hits > 0);
+    });
+}

@@ -1,0 +1,152 @@
+//! One cache, and tokio runtimes that come, go, block and sit idle.
+
+use std::thread;
+use std::time::Duration;
+
+use cache_runtime::{Builder, Cache};
+use cache_tests::shops::{SHOP, held, save_shop, shop, stored, until_local};
+use cache_tests::{Db, Server, connected, eventually, patient, soon, start};
+use tokio::runtime::Runtime;
+
+use crate::scene::{assert_current, connections, runtime};
+
+/// Built outside any runtime, as in a `main` that starts its workers later.
+fn set_up(builder: Builder) -> (Server, Cache, &'static Db) {
+    let server = Server::start();
+    let cache = builder.redis(server.url()).unwrap();
+    (server, cache, Db::leaked())
+}
+
+/// A runtime whose own connection tracks the cache's copy of shop 1.
+fn runtime_with_a_copy(server: &Server, cache: &Cache, db: &Db) -> Runtime {
+    let runtime = runtime();
+    runtime.block_on(async {
+        // Connections are listed oldest first, so the runtime's follows that of the cache's thread.
+        eventually(async || {
+            cache.evict("shop:1").await.unwrap();
+            let clients: String = server.query(&["CLIENT", "LIST"]);
+            let own = clients.lines().nth(1);
+            own.is_some_and(|client| client.contains("cmd=evalsha"))
+        })
+        .await;
+        until_local(cache, || shop(db, 1)).await;
+    });
+    runtime
+}
+
+/// Changes shop 1 from another process, and checks that a new runtime sees it and caches it.
+fn assert_follows_a_write(server: &Server, cache: &Cache, db: &Db) {
+    runtime().block_on(async {
+        let there = connected(patient().redis(server.url()).unwrap()).await;
+        there.scope(save_shop(db, 1)).await.unwrap();
+        let loads = db.loads.count();
+        soon(assert_current(cache, db, 1)).await;
+        until_local(cache, || shop(db, 1)).await;
+        assert_eq!(db.loads.count(), loads + 1);
+    });
+    assert_eq!(cache.stats().template(SHOP).errors, 0);
+}
+
+#[test]
+fn the_cache_outlives_the_runtime_that_built_it() {
+    let (server, db) = (Server::start(), Db::leaked());
+    let cache = runtime().block_on(async {
+        let cache = patient().redis(server.url()).unwrap();
+        until_local(&cache, || shop(db, 1)).await;
+        cache
+    });
+    assert_follows_a_write(&server, &cache, db);
+}
+
+#[test]
+fn the_copies_of_a_runtime_that_died_are_not_trusted() {
+    let (server, cache, db) = set_up(patient());
+    drop(runtime_with_a_copy(&server, &cache, db));
+    assert_follows_a_write(&server, &cache, db);
+}
+
+#[test]
+fn the_copies_of_an_idle_runtime_are_neither_trusted_nor_waited_for() {
+    let (server, cache, db) = set_up(patient().timeout(Duration::from_mins(10)));
+    let idle = runtime_with_a_copy(&server, &cache, db);
+    assert_follows_a_write(&server, &cache, db);
+    idle.block_on(assert_current(&cache, db, 1));
+}
+
+#[test]
+fn a_runtime_that_dies_during_a_load_frees_the_lock() {
+    let (server, cache, db) = set_up(patient());
+    let dying = runtime_with_a_copy(&server, &cache, db);
+    let _load = dying.block_on(held(&db.loads, &cache, shop(db, 2)));
+    drop(dying);
+    runtime().block_on(async { soon(assert_current(&cache, db, 2)).await });
+}
+
+#[test]
+fn a_runtime_that_goes_idle_after_a_failed_load_frees_the_lock() {
+    let (server, cache, db) = set_up(patient());
+    let idle = runtime_with_a_copy(&server, &cache, db);
+    db.loads.set_failing(true);
+    idle.block_on(cache.scope(shop(db, 2))).unwrap_err();
+    db.loads.set_failing(false);
+    runtime().block_on(async { soon(assert_current(&cache, db, 2)).await });
+}
+
+#[test]
+fn the_lock_of_a_blocked_runtime_is_renewed() {
+    let (server, cache, db) = set_up(patient().lock_ttl(Duration::from_secs(4)));
+    let blocked = runtime_with_a_copy(&server, &cache, db);
+    let (hold, loading) = blocked.block_on(held(&db.loads, &cache, shop(db, 2)));
+    let expiry = || server.query::<i64>(&["PEXPIRETIME", "shop:2"]);
+    let first = expiry();
+    runtime().block_on(async { eventually(async || expiry() > first).await });
+    hold.release();
+    blocked.block_on(loading).unwrap();
+    assert_eq!(blocked.block_on(stored(&cache, 2)), db.row(2));
+}
+
+#[test]
+fn runtimes_that_run_at_once_share_loads_and_see_each_others_writes() {
+    let (_server, cache, db) = set_up(patient());
+    let on_four_runtimes = |work: &(dyn Fn(&Runtime) + Sync)| {
+        thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| work(&runtime()));
+            }
+        });
+    };
+    on_four_runtimes(&|runtime| {
+        for id in 0..100 {
+            runtime.block_on(assert_current(&cache, db, id));
+        }
+    });
+    assert_eq!(db.loads.count(), 100);
+
+    on_four_runtimes(&|runtime| {
+        runtime.block_on(async {
+            for _ in 0..30 {
+                let saved = cache.scope(save_shop(db, 1)).await.unwrap();
+                let found = start(&cache, shop(db, 1)).await.unwrap().unwrap();
+                assert!(found.version >= saved.version);
+            }
+        });
+    });
+    assert_eq!(cache.stats().template(SHOP).errors, 0);
+}
+
+#[test]
+fn many_runtimes_get_a_bounded_number_of_connections_and_dead_ones_keep_none() {
+    const MOST: usize = 1 + 64;
+    let (server, cache, db) = set_up(patient());
+    let mut runtimes = Vec::new();
+    for count in 2..MOST + 5 {
+        let runtime = runtime();
+        runtime.block_on(async {
+            assert_current(&cache, db, count as u64).await;
+            eventually(async || connections(&server) == count.min(MOST)).await;
+        });
+        runtimes.push(runtime);
+    }
+    drop(runtimes);
+    runtime().block_on(async { eventually(async || connections(&server) == 1).await });
+}
