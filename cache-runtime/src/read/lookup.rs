@@ -57,11 +57,9 @@ impl Read {
         let mut places = smallvec::SmallVec::<[usize; 2]>::new();
         for place in 0..self.slots.len() {
             match self.slots[place].state {
-                State::Lookup { .. } if self.slots[place].distrusts_store => {
-                    self.load_unstored(place)
-                }
-                State::Lookup { .. } if self.is_store_silent => self.do_without_store(place),
-                State::Lookup { .. } => places.push(place),
+                State::Lookup if self.slots[place].distrusts_store => self.load_unstored(place),
+                State::Lookup if self.is_store_silent => self.do_without_store(place),
+                State::Lookup => places.push(place),
                 _ => {}
             }
         }
@@ -280,7 +278,9 @@ impl Read {
         sequel: &mut Sequel,
     ) {
         let slot = &mut self.slots[place];
-        if let (State::Lookup { overtakes: false }, Some(seat)) = (&slot.state, &mut slot.seat) {
+        if !slot.overtakes
+            && let Some(seat) = &mut slot.seat
+        {
             match self
                 .engine
                 .flights
@@ -393,7 +393,7 @@ impl Read {
                 self.reader.counters.count(Event::StaleHit);
                 slot.state = State::Done(stale);
             } else if outcome == Outcome::Rejected && slot.lost_races < MOST_LOST_RACES {
-                slot.state = State::Lookup { overtakes: false };
+                slot.state = State::Lookup;
             } else {
                 self.do_without_store(place);
             }

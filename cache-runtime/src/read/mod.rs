@@ -100,6 +100,8 @@ struct Slot {
     renewal: Option<Renewal>,
     has_waited: bool,
     has_met_obstacle: bool,
+    /// Its turn lets it load although another caller holds the lock, however many lookups it takes.
+    overtakes: bool,
     /// This process owes an eviction of the key or one of its tags.
     distrusts_store: bool,
     lost_races: u8,
@@ -111,9 +113,7 @@ enum State {
     Following {
         until: Instant,
     },
-    Lookup {
-        overtakes: bool,
-    },
+    Lookup,
     /// Leads its flight, and waits for another's lock or mark to go.
     Blocked {
         until: Instant,
@@ -171,7 +171,7 @@ impl Read {
                 if self
                     .slots
                     .iter()
-                    .any(|slot| matches!(slot.state, State::Lookup { .. }))
+                    .any(|slot| matches!(slot.state, State::Lookup))
                 {
                     self.look_up().await;
                 } else if self.slots.iter().any(|slot| slot.load().is_some()) {
@@ -293,6 +293,7 @@ impl Slot {
             renewal: None,
             has_waited: false,
             has_met_obstacle: false,
+            overtakes: false,
             distrusts_store: false,
             lost_races: 0,
         }

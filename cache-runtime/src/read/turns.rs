@@ -14,7 +14,7 @@ impl Read {
                 State::Queued | State::Following { .. } => {}
                 State::Blocked { until, watches } => {
                     if watches.iter().any(|watch| watch.has_fired()) || *until <= Instant::now() {
-                        slot.state = State::Lookup { overtakes: false };
+                        (slot.state, slot.overtakes) = (State::Lookup, false);
                     }
                     continue;
                 }
@@ -25,7 +25,9 @@ impl Read {
                 patience: reader.patience,
                 alarm: &mut self.alarm,
             };
-            slot.state = match slot.turn(engine, reader, caller) {
+            let turn = slot.turn(engine, reader, caller);
+            slot.overtakes = matches!(turn, Turn::Overtake { .. });
+            slot.state = match turn {
                 Turn::Take(landing) => {
                     if landing.is_stale {
                         reader.counters.count(Event::StaleHit);
@@ -37,10 +39,10 @@ impl Read {
                     slot.leave(engine, Ending::Left);
                     State::Done(landing.value)
                 }
-                Turn::Lead => State::Lookup { overtakes: false },
+                Turn::Lead => State::Lookup,
                 Turn::Overtake { is_overdue } => {
                     reader.note_overtaking(is_overdue);
-                    State::Lookup { overtakes: true }
+                    State::Lookup
                 }
                 Turn::Wait { until } => {
                     slot.count_wait(reader);
