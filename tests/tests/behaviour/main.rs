@@ -1,0 +1,24 @@
+//! What one process can show of the cache's promises, on the memory store and on Redis.
+//!
+//! Two caches on one Redis stand for two processes. They are called `here` and `there`.
+
+mod batch_races;
+mod batches;
+mod bloom;
+mod bloom_safety;
+mod evictions;
+mod expiry;
+mod failing;
+mod lease;
+mod local;
+mod logical;
+mod marks;
+mod mutex;
+mod puts;
+mod round_trips;
+mod scopes;
+mod setup;
+mod slow;
+mod stats;
+mod tags;
+mod transactions;

@@ -1,0 +1,104 @@
+//! What each kind of call costs on the wire.
+
+use std::time::Duration;
+
+use cache_runtime::Cache;
+use cache_tests::shops::{held, ids, listed_shop, put_shop, save_shop, shop, shops};
+use cache_tests::{Db, Linked};
+use tokio::time::{Instant, sleep};
+
+/// Counts the round trips that the proxied cache makes about `keys` during `call`.
+async fn trips(link: &Linked, keys: &str, call: impl Future) -> usize {
+    let counted = link.proxy.round_trips(keys, link.proxied.scope(call));
+    counted.await.1
+}
+
+async fn warmed_up() -> Linked {
+    let link = Linked::start().await;
+    link.load_scripts().await;
+    link
+}
+
+#[tokio::test]
+async fn a_miss_takes_two_a_hit_in_redis_one_and_a_local_hit_none() {
+    let link = warmed_up().await;
+    let db = link.db;
+    assert_eq!(trips(&link, "shop:", shop(db, 1)).await, 2);
+
+    link.direct.scope(shop(db, 2)).await.unwrap();
+    assert_eq!(trips(&link, "shop:", shop(db, 2)).await, 1);
+    assert_eq!(trips(&link, "shop:", shop(db, 2)).await, 0);
+}
+
+#[tokio::test]
+async fn a_batch_takes_as_many_as_a_single_call() {
+    let link = warmed_up().await;
+    let db = link.db;
+    // A request that the proxy reads in pieces is then complete before its first reply.
+    link.proxy.delay_replies(Duration::from_millis(50));
+    for size in [1, 10, 100] {
+        let cold = ids(1000 * size..1001 * size);
+        assert_eq!(trips(&link, "shop:", shops(db, cold)).await, 2);
+
+        let warm = ids(2000 * size..2001 * size);
+        link.direct.scope(shops(db, warm)).await.unwrap();
+        assert_eq!(trips(&link, "shop:", shops(db, warm)).await, 1);
+        assert_eq!(trips(&link, "shop:", shops(db, warm)).await, 0);
+    }
+}
+
+#[tokio::test]
+async fn tags_add_none_to_a_hit() {
+    let link = warmed_up().await;
+    link.direct.scope(listed_shop(link.db, 1)).await.unwrap();
+    assert_eq!(trips(&link, "city:", listed_shop(link.db, 1)).await, 1);
+    assert_eq!(trips(&link, "city:", listed_shop(link.db, 1)).await, 0);
+    assert_eq!(trips(&link, "listed:", listed_shop(link.db, 1)).await, 0);
+}
+
+#[tokio::test]
+async fn a_write_takes_two() {
+    let link = warmed_up().await;
+    assert_eq!(trips(&link, "shop:", save_shop(link.db, 1)).await, 2);
+    assert_eq!(trips(&link, "shop:", put_shop(link.db, 1)).await, 2);
+}
+
+#[tokio::test]
+async fn evicting_a_tag_touches_none_of_its_entries() {
+    let link = warmed_up().await;
+    for id in 0..100 {
+        link.direct.scope(listed_shop(link.db, id)).await.unwrap();
+    }
+    link.server.reset_commands();
+    assert_eq!(
+        trips(&link, "city:", link.proxied.evict_tag("city:0")).await,
+        2
+    );
+    let commands = link.server.commands();
+    assert!(commands.values().sum::<u64>() < 30, "{commands:?}");
+    assert_eq!(
+        link.server
+            .query::<Vec<String>>(&["KEYS", "listed:*"])
+            .len(),
+        100
+    );
+}
+
+/// The paused clock makes the count exact: only the cache's own waits take time.
+#[tokio::test(start_paused = true)]
+async fn a_write_waits_at_most_one_window_and_its_body_counts_towards_it() {
+    const WINDOW: Duration = Duration::from_millis(5);
+
+    let (db, cache) = (Db::leaked(), Cache::memory());
+    let began = Instant::now();
+    let keys = (0..1000).map(|id| format!("shop:{id}"));
+    cache.evict_all(keys).await.unwrap();
+    assert!(began.elapsed() < 2 * WINDOW);
+
+    let (statement, writer) = held(&db.before_commit, &cache, save_shop(db, 1)).await;
+    sleep(2 * WINDOW).await;
+    let committed = Instant::now();
+    statement.release();
+    writer.await.unwrap();
+    assert_eq!(committed.elapsed(), Duration::ZERO);
+}

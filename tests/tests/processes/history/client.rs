@@ -1,0 +1,251 @@
+//! One task's random operations, and the check of every read.
+
+use std::time::{Duration, Instant};
+
+use cache_runtime::{Cache, transaction};
+use cache_tests::shops::PAST_THE_WINDOW;
+use cache_tests::soon;
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use tokio::time::{sleep, timeout};
+
+use super::calls::{self, Row, Session};
+use super::ledger::{Audience, Ledger, ROWS, View};
+use super::{LOCK_TTL, Report};
+
+#[derive(Clone, Copy)]
+enum Operation {
+    Read,
+    ReadBatch,
+    CancelRead,
+    /// Blocks the thread, as a long computation would, so that pushes pile up unread.
+    Pause,
+    Write,
+    /// Must be visible from its commit on, as its process could be killed at any moment.
+    SlowWrite,
+    /// Cancelled while its statement is in flight, which commits anyway.
+    CancelWrite,
+    Transaction,
+    Put,
+    EvictKey,
+    EvictTag,
+}
+
+const MIX: [(Operation, u32); 11] = [
+    (Operation::Read, 1700),
+    (Operation::ReadBatch, 150),
+    (Operation::CancelRead, 40),
+    (Operation::Pause, 5),
+    (Operation::Write, 30),
+    (Operation::SlowWrite, 10),
+    (Operation::CancelWrite, 2),
+    (Operation::Transaction, 8),
+    (Operation::Put, 25),
+    (Operation::EvictKey, 15),
+    (Operation::EvictTag, 15),
+];
+
+pub struct Client {
+    cache: Cache,
+    ledger: Ledger,
+    has_faults: bool,
+    random: SmallRng,
+    report: Report,
+}
+
+/// The state of things when a write began, to tell whether one of the stated limits applies to it.
+struct Outset {
+    began: Instant,
+    unconfirmed: u64,
+    flushes: u64,
+}
+
+impl Client {
+    pub fn new(cache: Cache, ledger: Ledger, has_faults: bool, seed: u64) -> Self {
+        Self {
+            cache,
+            ledger,
+            has_faults,
+            random: SmallRng::seed_from_u64(seed),
+            report: Report::default(),
+        }
+    }
+
+    pub async fn run(mut self, operations: u64) -> Report {
+        while self.report.operations < operations || self.ledger.may_stop.get() == 0 {
+            let chosen = MIX.choose_weighted(&mut self.random, |(_, weight)| *weight);
+            let (operation, _) = *chosen.unwrap();
+            soon(self.perform(operation)).await;
+            self.report.operations += 1;
+            tokio::task::yield_now().await;
+        }
+        self.report
+    }
+
+    async fn perform(&mut self, operation: Operation) {
+        let (id, db) = (self.random.random_range(0..ROWS), self.session());
+        let view = *View::ALL.choose(&mut self.random).unwrap();
+        match operation {
+            Operation::Read => self.read(&db, view, id).await,
+            Operation::ReadBatch => self.read_batch(&db).await,
+            Operation::CancelRead => self.cancel_read(db, view, id).await,
+            Operation::Pause => {
+                self.read(&db, view, id).await;
+                std::thread::sleep(PAST_THE_WINDOW);
+                self.read(&db, view, id).await;
+            }
+            Operation::Write => {
+                let write = calls::write(id, db.update(id));
+                self.write(&View::ALL, write).await;
+            }
+            Operation::SlowWrite => self.slow_write(&db, id).await,
+            Operation::CancelWrite => self.cancel_write(&db, id).await,
+            Operation::Transaction => {
+                let write = transaction(async {
+                    calls::write(id, async { Row { id, version: 0 } }).await;
+                    db.update(id).await
+                });
+                self.write(&View::ALL, write).await;
+            }
+            Operation::Put => self.write(&[View::Plain], calls::put_plain(&db, id)).await,
+            Operation::EvictKey => {
+                let row = db.update(id).await;
+                let confirmed = self.cache.evict(format!("plain:{id}")).await.is_ok();
+                self.acknowledge(&[View::Plain], row, confirmed);
+            }
+            Operation::EvictTag => {
+                let (row, tag) = (db.update(id).await, format!("group:{}", calls::group(id)));
+                let confirmed = self.cache.evict_tag(tag).await.is_ok();
+                self.acknowledge(&[View::Tagged], row, confirmed);
+            }
+        }
+    }
+
+    fn session(&mut self) -> Session {
+        let is_slow = self.random.random_ratio(1, 5);
+        let latency = if is_slow {
+            self.random.random_range(1..20)
+        } else {
+            0
+        };
+        Session {
+            ledger: self.ledger.clone(),
+            latency: Duration::from_millis(latency),
+            fails: self.random.random_ratio(1, 50),
+        }
+    }
+
+    async fn read(&mut self, db: &Session, view: View, id: usize) {
+        let floor = self.ledger.floor(view, id);
+        let found = match view {
+            View::Plain => calls::plain(db, id).await,
+            View::Tagged => calls::tagged(db, id).await,
+            View::Logical => calls::logical(db, id).await,
+            View::Derived => calls::derived(db, id).await,
+        };
+        match found {
+            Ok(row) => self.check(view, id, floor, row),
+            Err(_) => assert!(db.fails, "a call returned another call's error"),
+        }
+    }
+
+    async fn read_batch(&mut self, db: &Session) {
+        let ids = [(); 4].map(|()| self.random.random_range(0..ROWS));
+        let floors = ids.map(|id| self.ledger.floor(View::Plain, id));
+        let Ok(rows) = calls::batch(db, &ids).await else {
+            return assert!(db.fails, "a batch returned another call's error");
+        };
+        for (id, floor) in ids.into_iter().zip(floors) {
+            self.check(View::Plain, id, floor, rows.get(&id).copied());
+        }
+    }
+
+    async fn cancel_read(&mut self, mut db: Session, view: View, id: usize) {
+        db.latency = PAST_THE_WINDOW;
+        let patience = Duration::from_millis(self.random.random_range(0..3));
+        timeout(patience, self.read(&db, view, id)).await.ok();
+    }
+
+    fn check(&mut self, view: View, id: usize, floor: u64, found: Option<Row>) {
+        self.report.reads += 1;
+        let allowed = floor..=self.ledger.version(id);
+        if !found.is_some_and(|row| row.id == id && allowed.contains(&row.version)) {
+            let violation = format!("{view:?} read of row {id} got {found:?}, not {allowed:?}");
+            self.report.violations.push(violation);
+        }
+    }
+
+    async fn write(&mut self, views: &[View], write: impl Future<Output = Row>) {
+        let outset = self.outset();
+        let row = write.await;
+        self.acknowledge(views, row, self.all_confirmed_since(&outset));
+    }
+
+    async fn slow_write(&mut self, db: &Session, id: usize) {
+        let outset = self.outset();
+        let statement = async {
+            let row = db.update(id).await;
+            // Until a write ends, nothing tells whether Redis got its mark.
+            if !self.has_faults {
+                self.rely_on_mark(&outset, row).await;
+            }
+            row
+        };
+        let row = calls::write(id, statement).await;
+        self.acknowledge(&View::ALL, row, self.all_confirmed_since(&outset));
+    }
+
+    async fn cancel_write(&mut self, db: &Session, id: usize) {
+        let outset = self.outset();
+        let (sent, in_flight) = tokio::sync::oneshot::channel();
+        let statement = async {
+            sent.send(()).unwrap();
+            std::future::pending().await
+        };
+        tokio::select! {
+            _ = calls::write(id, statement) => unreachable!("the statement never ends"),
+            _ = in_flight => {}
+        }
+        let row = db.update(id).await;
+        self.rely_on_mark(&outset, row).await;
+    }
+
+    /// Requires a commit to be visible though its write has not returned, unless its mark may not
+    /// have been in Redis when it happened.
+    async fn rely_on_mark(&mut self, outset: &Outset, row: Row) {
+        let in_time = outset.began.elapsed() + PAST_THE_WINDOW < LOCK_TTL;
+        let flushed = outset.flushes % 2 == 1 || outset.flushes != self.ledger.flushes.get();
+        sleep(PAST_THE_WINDOW).await;
+        if in_time && !flushed && self.all_confirmed_since(outset) {
+            self.acknowledge(&View::ALL, row, true);
+        } else {
+            self.report.unmarked_commits += 1;
+        }
+    }
+
+    fn acknowledge(&mut self, views: &[View], row: Row, confirmed: bool) {
+        let audience = if confirmed {
+            self.report.confirmed_writes += 1;
+            Audience::Everyone
+        } else {
+            self.report.unconfirmed_writes += 1;
+            Audience::ThisProcess
+        };
+        self.ledger
+            .raise_floors(views, row.id, row.version, audience);
+    }
+
+    fn outset(&self) -> Outset {
+        Outset {
+            began: Instant::now(),
+            unconfirmed: self.cache.stats().unconfirmed_evictions,
+            flushes: self.ledger.flushes.get(),
+        }
+    }
+
+    /// An annotated write keeps its own result, so only the count tells that Redis missed it.
+    fn all_confirmed_since(&self, outset: &Outset) -> bool {
+        self.cache.stats().unconfirmed_evictions == outset.unconfirmed
+    }
+}

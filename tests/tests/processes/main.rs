@@ -1,0 +1,6 @@
+//! What takes several OS processes to show: stampedes, crashes and random histories.
+
+mod crashes;
+mod history;
+mod stampede;
+mod worker;
