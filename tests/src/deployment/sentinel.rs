@@ -85,8 +85,12 @@ impl Sentinel {
         trio
     }
 
+    pub fn port(&self) -> u16 {
+        self.port.number
+    }
+
     pub fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port.number)
+        format!("redis://127.0.0.1:{}", self.port())
     }
 
     /// The port of the server that this Sentinel takes for the primary.

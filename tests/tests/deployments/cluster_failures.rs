@@ -1,6 +1,6 @@
 //! Cluster nodes that die or hang under load.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cache_runtime::{Cache, Mode};
 use cache_tests::deployment::Cluster;
@@ -129,6 +129,16 @@ async fn calls_stop_waiting_for_a_frozen_node_until_it_is_back() {
     until_cached(&cache, kept).await;
     cluster.nodes[VICTIM].thaw();
     until_cached(&cache, lost).await;
+}
+
+#[tokio::test]
+async fn a_process_can_start_while_a_node_is_frozen() {
+    let cluster = Cluster::start();
+    let kept = rows(&cluster, false);
+    assert_ne!(cluster.first_owner("%heartbeat"), VICTIM);
+    cluster.nodes[VICTIM].freeze();
+    let builder = Cache::builder().timeout(Duration::from_millis(1500));
+    until_cached(&builder.cluster(cluster.urls()).unwrap(), kept).await;
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use cache_runtime::{Builder, Cache, Mode};
 use cache_tests::deployment::{SERVICE, Sentinel, replica_of};
 use cache_tests::shops::{save_shop, shop, until_local};
-use cache_tests::{Db, Server, connected, eventually, patient};
+use cache_tests::{Db, Proxy, Server, connected, eventually, patient};
 
 use crate::tour::{refusal, until_delivered};
 use crate::traffic::{Traffic, assert_recovered};
@@ -151,6 +151,20 @@ async fn caching_goes_on_when_every_sentinel_is_gone() {
         until_local(&cache, || shop(db, id)).await;
     }
     assert_eq!(db.loads.count(), 20);
+}
+
+#[tokio::test]
+async fn a_sentinel_may_be_slower_than_the_timeout_for_commands() {
+    let primary = Server::start();
+    let sentinel = Sentinel::watching(&primary);
+    let distant = Proxy::to(sentinel.port());
+    distant.delay_replies(Duration::from_millis(100));
+    let builder = Cache::builder().timeout(Duration::from_millis(50));
+    until_on(
+        &primary,
+        &builder.sentinel([distant.url()], SERVICE).unwrap(),
+    )
+    .await;
 }
 
 #[tokio::test]

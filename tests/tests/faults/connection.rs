@@ -8,7 +8,8 @@ use cache_tests::shops::{
     PAST_THE_WINDOW, SHOP, held, listed_shop, put_shop, save_shop, shop, shops, stored, until_local,
 };
 use cache_tests::{Logs, connected, eventually, filtered, patient, soon, start};
-use tokio::time::sleep;
+use futures_util::future::join_all;
+use tokio::time::{sleep, timeout};
 
 use crate::scene::{Scene, alone, assert_current, connections};
 
@@ -113,6 +114,30 @@ async fn a_connection_that_is_dead_but_open_is_replaced() {
     assert_current(here, db, 1).await;
     until_local(here, || shop(db, 1)).await;
     assert_current(here, db, 1).await;
+}
+
+#[tokio::test]
+async fn a_crowd_does_not_queue_for_its_timeouts() {
+    let Scene {
+        db, here, server, ..
+    } = &Scene::with(Cache::builder()).await;
+    server.freeze();
+    let calls = (0..5000).map(|id| start(here, shop(db, id)));
+    let expected: Vec<_> = (0..5000).map(|id| Ok(db.row(id))).collect();
+    assert_eq!(soon(join_all(calls)).await, expected);
+}
+
+#[tokio::test]
+async fn callers_that_give_up_before_the_timeout_still_open_the_breaker() {
+    let Scene {
+        db, here, server, ..
+    } = &Scene::with(Cache::builder()).await;
+    server.freeze();
+    eventually(async || {
+        let call = timeout(Duration::from_millis(20), here.scope(shop(db, 1)));
+        call.await.is_ok() && here.stats().mode == Mode::Unavailable
+    })
+    .await;
 }
 
 #[test]

@@ -202,6 +202,13 @@ pub(super) fn decode<T: FromRedisValue>(reply: Result<Value, NoReply>) -> Result
     Ok(redis::from_redis_value(reply).map_err(|error| error.to_string())?)
 }
 
+/// How long to wait for one of several servers before doing without it. A short `timeout` suits
+/// commands, but would leave no time for DNS and TLS.
+#[cfg(any(feature = "sentinel", feature = "cluster"))]
+pub(super) fn patience(timeout: Duration) -> Duration {
+    timeout.max(Duration::from_millis(250))
+}
+
 /// The callers keep their own deadlines.
 pub(super) fn untimed() -> AsyncConnectionConfig {
     AsyncConnectionConfig::new()

@@ -62,14 +62,15 @@ impl Deployment {
             Self::Server(client) => on_server(client.clone(), future::pending().boxed()).await,
             #[cfg(feature = "sentinel")]
             Self::Sentinel(sentinels) => {
-                let primary = sentinels.primary(shared.timeout).await?;
+                let patience = super::connection::patience(shared.timeout);
+                let primary = sentinels.primary(patience).await?;
                 let client = sentinels.client(&primary)?;
-                on_server(client, sentinels.failover(primary, shared.timeout).boxed()).await
+                on_server(client, sentinels.failover(primary, patience).boxed()).await
             }
             #[cfg(feature = "cluster")]
             Self::Cluster(client) => {
-                let nodes = super::cluster::Nodes::open(client, shared.timeout);
-                let (nodes, layout) = shared.within_connect_timeout(nodes).await?;
+                // Each step has its own timeout, and a silent node uses up several.
+                let (nodes, layout) = super::cluster::Nodes::open(client, shared.timeout).await?;
                 Ok(Reached {
                     connection: Connection::Cluster(nodes.clone()),
                     client: None,

@@ -21,7 +21,7 @@ use tokio::sync::Notify;
 use self::breakers::Breakers;
 use self::layout::Layout;
 use super::Tls;
-use super::connection::{NoReply, decode};
+use super::connection::{NoReply, decode, patience};
 use crate::Error;
 use crate::store::Fault;
 use crate::time::Instant;
@@ -38,7 +38,7 @@ pub(crate) fn client(
     // Enough retries to follow a moving slot, and too few to keep calls waiting for a dead node.
     let builder = ClusterClient::builder(nodes.iter().cloned())
         .tcp_settings(TcpSettings::default().set_nodelay(true))
-        .connection_timeout(timeout)
+        .connection_timeout(patience(timeout))
         .response_timeout(timeout)
         .retries(4)
         .min_retry_wait(2)
