@@ -32,7 +32,7 @@ pub struct Stats {
     pub mode: Mode,
     /// The estimated size of the local copies.
     pub local_bytes: u64,
-    /// Evictions that wait to be sent.
+    /// Evictions and Bloom inserts that wait to be sent.
     pub queued_evictions: usize,
     /// Evictions, since the start, that Redis did not confirm at the first try.
     pub unconfirmed_evictions: u64,

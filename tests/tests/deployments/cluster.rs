@@ -118,7 +118,7 @@ async fn a_filter_whose_slot_moves_hides_no_row() {
     filtered::assert_visible(&there, db, NEW).await;
 
     cluster.finish_move(slot, from, (from + 1) % 3);
-    eventually(async || here.shutdown().await.is_ok()).await;
+    until_delivered(&here).await;
     there
         .evict_all(NEW.map(|id| format!("shop:{id}")))
         .await

@@ -121,8 +121,9 @@ async fn rows_inserted_during_an_outage_reach_the_filter() {
     here.scope(filtered::insert_shops(db, ids(NEW)))
         .await
         .unwrap();
+    assert_eq!(here.stats().queued_evictions, 2 * NEW.count());
     scene.proxy.restore();
-    connected(here.clone()).await.shutdown().await.unwrap();
+    scene.until_delivered().await;
     filtered::assert_visible(there, db, NEW).await;
     assert!(filtered::rejects(there).await);
 }

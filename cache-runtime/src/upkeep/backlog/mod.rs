@@ -110,7 +110,7 @@ impl Backlog {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.owed.lock().evictions()
+        self.owed.lock().len()
     }
 
     pub(crate) fn unconfirmed(&self) -> u64 {
@@ -129,7 +129,7 @@ impl Backlog {
             return Next::After(RETRY);
         }
         let mut owed = self.owed.lock();
-        if !owed.concerns_reads() && owed.releases.is_empty() {
+        if owed.len() == 0 && owed.releases.is_empty() {
             *owed = Owed::default();
             Next::WhenPoked
         } else {
@@ -147,15 +147,14 @@ impl Backlog {
     fn change<T>(&self, change: impl FnOnce(&mut Owed) -> T) -> T {
         let mut owed = self.owed.lock();
         #[cfg(feature = "metrics")]
-        let before = owed.evictions();
+        let before = owed.len();
         let result = change(&mut owed);
-        self.concerns_reads
-            .store(owed.concerns_reads(), Ordering::SeqCst);
+        self.concerns_reads.store(owed.len() > 0, Ordering::SeqCst);
         #[cfg(feature = "metrics")]
         #[expect(clippy::cast_precision_loss, reason = "the limit is far below 2^52")]
         self.gauge
             .get_or_init(|| metrics::gauge!("cache_queued_evictions"))
-            .increment(owed.evictions() as f64 - before as f64);
+            .increment(owed.len() as f64 - before as f64);
         result
     }
 }

@@ -82,12 +82,8 @@ impl Owed {
         self.releases.extend(owed.take(room));
     }
 
-    /// A sweep stands for the evictions that it replaced.
-    pub(super) fn evictions(&self) -> usize {
-        self.evictions.len() + self.sweep.map_or(0, |_| LIMIT)
-    }
-
-    pub(super) fn concerns_reads(&self) -> bool {
-        self.evictions() > 0 || !self.inserts.is_empty()
+    /// Evictions and inserts. A sweep stands for those that it replaced.
+    pub(super) fn len(&self) -> usize {
+        self.evictions.len() + self.inserts.len() + self.sweep.map_or(0, |_| LIMIT)
     }
 }
