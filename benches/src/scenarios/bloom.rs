@@ -20,8 +20,8 @@ const PROBES: Id = 200_000;
 const SMALL_IDS: Id = 100_000;
 const LARGE_IDS: Id = 10_000_000;
 
-static SMALL: Bloom = Bloom::new("small", SMALL_IDS as _, ERROR_RATE);
-static LARGE: Bloom = Bloom::new("large", LARGE_IDS as _, ERROR_RATE);
+static SMALL: Bloom = Bloom::new("small", SMALL_IDS as u64, ERROR_RATE);
+static LARGE: Bloom = Bloom::new("large", LARGE_IDS as u64, ERROR_RATE);
 
 #[cached(key = "small:<id>", bloom = SMALL, ttl = TTL)]
 async fn absent_from_small(db: &Database, id: Id) -> Option<Row> {

@@ -13,7 +13,7 @@ use crate::ours::{Ours, calls};
 use crate::report::{Goal, Line, Unit};
 use crate::traffic::{Traffic, warm};
 
-static SHOPS: Bloom = Bloom::new("shops", KEYS as _, 0.01);
+static SHOPS: Bloom = Bloom::new("shops", KEYS as u64, 0.01);
 
 #[cached(key = "logical:<id>", strategy = "logical", ttl = TTL)]
 async fn logical(db: &Database, id: Id) -> Row {

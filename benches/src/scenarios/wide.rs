@@ -84,6 +84,12 @@ pub async fn working_set(bench: &Bench) -> Result<Vec<Line>> {
         entries: ENTRIES as usize,
     };
 
+    // Into Redis alone, which is quicker than through a tier that overflows.
+    let remote = without_local_tier(&bench.setup());
+    for (_, filler) in bench.field(&remote, Name::uses_redis).await? {
+        read_once(filler, 0..WORKING_SET).await?;
+    }
+
     let setup = Setup {
         local: Local::Limited(limit),
         ..bench.setup()
@@ -91,7 +97,6 @@ pub async fn working_set(bench: &Bench) -> Result<Vec<Line>> {
     let field = bench.field(&setup, Name::uses_redis).await?;
     let traffic = Traffic::zipf(WORKING_SET);
     for (_, contender) in &field {
-        read_once(contender.clone(), 0..WORKING_SET).await?;
         // For the local tier to learn which keys are popular.
         traffic
             .flat_out(contender.clone(), CROWD, 5 * bench.round_time())
@@ -149,7 +154,8 @@ pub async fn paced(bench: &Bench) -> Result<Vec<Line>> {
 pub async fn slow_link(bench: &Bench) -> Result<Vec<Line>> {
     const FEW_KEYS: Id = 500;
     let proxy = Proxy::to(bench.server.port());
-    proxy.delay_replies(Duration::from_millis(1));
+    // The proxy's timer rounds this up to a millisecond.
+    proxy.delay_replies(Duration::from_micros(1));
     let setup = Setup::new(proxy.url());
     let remote = without_local_tier(&setup);
     let warm_hit = hits(bench, "slow link: warm hit", &setup, FEW_KEYS, Callers::One).await?;
