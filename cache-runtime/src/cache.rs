@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::engine::{Engine, REFRESH_POOL};
 use crate::entry::{Kind, Stamp};
 use crate::name::HEARTBEAT;
-use crate::store::{Action, MarkStep, Op, Outcome};
+use crate::store::{Action, Expect, MarkStep, Op, Outcome};
 use crate::write::Targets;
 use crate::{Builder, Error, Key, Mode, Stats, context, read, write};
 
@@ -155,14 +155,11 @@ impl Cache {
             return Ok(());
         };
         engine.store.first_attempt().await;
-        let claim = Action::Claim {
-            head: Stamp::new(Kind::Lock).head(),
-            life: Duration::from_millis(1),
-        };
-        let key = HEARTBEAT.into();
+        let (key, head) = (HEARTBEAT.into(), Stamp::new(Kind::Lock).head());
+        let claim = Op::claim(&key, head, Duration::from_millis(1), Expect::Either);
         // This changes nothing, but needs what storing and evicting need.
         let leave = Op::mark(&key, Stamp::new(Kind::Mark), MarkStep::Leave);
-        let steps = vec![Op::new(&key, Action::Get), Op::new(&key, claim), leave];
+        let steps = vec![Op::new(&key, Action::Get), claim, leave];
         let reply = engine.store.run(steps).await;
         if let Some(fault) = reply.fault() {
             Err(Error::unavailable(&fault))

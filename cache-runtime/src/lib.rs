@@ -54,6 +54,7 @@ mod error;
 #[expect(missing_docs, reason = "only the attributes use these")]
 mod expansion;
 mod flight;
+mod forecast;
 mod key;
 mod local;
 mod lock;

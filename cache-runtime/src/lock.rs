@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::entry::{Head, Kind, Refresh, Stamp};
 use crate::name::Name;
-use crate::store::{Action, Change, Op};
+use crate::store::{Change, Expect, Op};
 use crate::time::StoreTime;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -48,14 +48,8 @@ impl Lock {
     }
 
     /// Takes the lock if the key is absent, and otherwise reads the key.
-    pub(crate) fn claim(self, key: &Name, ttl: Duration) -> Op {
-        Op::new(
-            key,
-            Action::Claim {
-                head: self.stamp.head(),
-                life: ttl,
-            },
-        )
+    pub(crate) fn claim(self, key: &Name, ttl: Duration, expect: Expect) -> Op {
+        Op::claim(key, self.stamp.head(), ttl, expect)
     }
 
     /// Takes the lock in place of what was seen at the key.

@@ -8,7 +8,7 @@ pub(crate) type Name = Arc<[u8]>;
 
 // No template renders a `%` that is followed by these words.
 const TAG: &[u8] = b"%tag:";
-const BLOOM: &str = "%bloom:";
+const BLOOM: &[u8] = b"%bloom:";
 pub(crate) const HEARTBEAT: &[u8] = b"%heartbeat";
 
 pub(crate) fn of_key(key: &Key) -> Option<Name> {
@@ -25,24 +25,17 @@ pub(crate) fn is_tag(name: &[u8], tag: &Key) -> bool {
         .is_some_and(|tag| name.strip_prefix(TAG) == Some(tag))
 }
 
-/// The keys of one Bloom filter. The braces keep them in one cluster slot.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct FilterKeys {
-    /// The complete filter that readers ask.
-    pub(crate) live: Name,
-    /// Exists during a rebuild, as its lock, and collects the inserts made meanwhile.
-    pub(crate) next: Name,
-    /// The rebuilt bitmap, while it arrives in pieces.
-    pub(crate) upload: Name,
+/// The complete Bloom filter that readers ask. The braces keep its other keys in its cluster slot.
+pub(crate) fn of_filter(filter: &str) -> Name {
+    [BLOOM, b"{", filter.as_bytes(), b"}"].concat().into()
 }
 
-impl FilterKeys {
-    pub(crate) fn new(filter: &str) -> Self {
-        let name = |suffix| Name::from(format!("{BLOOM}{{{filter}}}{suffix}").as_bytes());
-        Self {
-            live: name(""),
-            next: name(":next"),
-            upload: name(":upload"),
-        }
-    }
+/// Exists during a rebuild, as its lock, and collects the inserts made meanwhile.
+pub(crate) fn next_of(filter: &Name) -> Name {
+    [filter, &b":next"[..]].concat().into()
+}
+
+/// The rebuilt bitmap, while it arrives in pieces.
+pub(crate) fn upload_of(filter: &Name) -> Name {
+    [filter, &b":upload"[..]].concat().into()
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::entry::{Entry, Head, Kind, Life, Stamp, TagVersion, head_of};
-use crate::local::Watch;
+use crate::local::{TagWatches, Watch};
 use crate::name::Name;
-use crate::store::{Action, Answer, Change, Op, Outcome, Store};
+use crate::store::{Action, Answer, Change, Expect, Op, Outcome, Store};
 
 /// How long the tags of an entry that is kept forever must last. Then it is loaded again.
 const FOREVER: Duration = Duration::from_hours(30 * 24);
@@ -65,14 +65,7 @@ impl Tags {
                 expires: store.now().after(life),
             };
             tag.version = Ok(proposal);
-            Op::new(
-                &tag.name,
-                Action::Claim {
-                    head: proposal.head(),
-                    life,
-                },
-            )
-            .tracked(track)
+            Op::claim(&tag.name, proposal.head(), life, Expect::Either).tracked(track)
         })
     }
 
@@ -141,7 +134,7 @@ impl Tags {
     }
 
     /// `None` unless every one of them is watched.
-    pub(crate) fn watches(&self, names: &[Name]) -> Option<Box<[Arc<Watch>]>> {
+    pub(crate) fn watches(&self, names: &[Name]) -> Option<TagWatches> {
         names
             .iter()
             .map(|name| self.get(name).watch.clone())

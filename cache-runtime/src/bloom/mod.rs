@@ -14,7 +14,7 @@ use self::rebuild::Rebuild;
 use crate::engine::Engine;
 use crate::entry::{Head, Kind};
 use crate::key::Member;
-use crate::name::FilterKeys;
+use crate::name;
 use crate::store::{BloomStep, Change, Op, Outcome};
 use crate::write::{self, Targets};
 use crate::{Cache, Error};
@@ -129,11 +129,11 @@ impl Bloom {
 
     /// Whether each member is certainly absent.
     pub(crate) async fn rules_out(&self, engine: &Engine, members: &[Member]) -> Vec<bool> {
-        let keys = FilterKeys::new(self.name);
+        let filter = name::of_filter(self.name);
         let pieces = members.chunks(MEMBERS_PER_STEP);
         let tests = pieces
             .clone()
-            .map(|piece| Op::bloom(&keys, BloomStep::Test(piece.to_vec())));
+            .map(|piece| Op::bloom(&filter, BloomStep::Test(piece.to_vec())));
         // Asked first: an insert that is paid during the round trip may have come after the test.
         let mut verdicts: Vec<_> = members
             .iter()
@@ -162,7 +162,7 @@ impl Bloom {
             engine
                 .store
                 .run(vec![Op::swap(
-                    &FilterKeys::new(self.name).live,
+                    &name::of_filter(self.name),
                     any_filter,
                     Change::Delete,
                 )])
@@ -176,7 +176,7 @@ impl Insert {
         let op = |inserts: &[Self]| {
             let members = inserts.iter().map(|insert| insert.member).collect();
             Op::bloom(
-                &FilterKeys::new(inserts[0].filter),
+                &name::of_filter(inserts[0].filter),
                 BloomStep::Insert(members),
             )
         };

@@ -13,8 +13,8 @@ use crate::engine::Engine;
 use crate::entry::{Head, Kind, head_of};
 use crate::key::Member;
 use crate::lock::Lock;
-use crate::name::FilterKeys;
-use crate::store::{Action, BloomStep, Change, Op, Outcome};
+use crate::name::{self, Name};
+use crate::store::{BloomStep, Change, Expect, Op, Outcome};
 use crate::time::Instant;
 use crate::upkeep::{Backlog, Held, Renewal, Renewals};
 
@@ -26,7 +26,7 @@ const RENEWAL_LIMIT: Duration = Duration::from_hours(1);
 /// The registration of a rebuild. While it stands, inserts reach the new filter too.
 pub(super) struct Rebuild {
     engine: Arc<Engine>,
-    keys: FilterKeys,
+    live: Name,
     layout: Layout,
     lock: Lock,
     renewal: Option<Renewal>,
@@ -35,26 +35,23 @@ pub(super) struct Rebuild {
 impl Rebuild {
     /// Waits for any other rebuild of the filter to end.
     pub(super) async fn register(engine: Arc<Engine>, filter: &Bloom) -> Result<Self, Error> {
-        let (keys, lock) = (FilterKeys::new(filter.name), Lock::new(Kind::Bloom));
+        let (live, lock) = (name::of_filter(filter.name), Lock::new(Kind::Bloom));
         let mut rebuild = Self {
             engine,
-            keys,
+            live,
             layout: filter.layout,
             lock,
             renewal: None,
         };
-        let (next, life) = (&rebuild.keys.next, rebuild.engine.settings.lock_ttl);
+        let (next, life) = (
+            &name::next_of(&rebuild.live),
+            rebuild.engine.settings.lock_ttl,
+        );
         let header = filter.layout.header(lock.stamp);
         rebuild.engine.store.first_attempt().await;
         loop {
             let garbage = match rebuild
-                .run(Op::new(
-                    next,
-                    Action::Claim {
-                        head: header.clone(),
-                        life,
-                    },
-                ))
+                .run(Op::claim(next, header.clone(), life, Expect::Either))
                 .await?
             {
                 Outcome::Applied => break,
@@ -120,7 +117,7 @@ impl Rebuild {
     }
 
     async fn step(&self, step: BloomStep) -> Result<(), Error> {
-        match self.run(Op::bloom(&self.keys, step)).await? {
+        match self.run(Op::bloom(&self.live, step)).await? {
             Outcome::Applied => Ok(()),
             _ => Err(Error::RebuildInterrupted),
         }
@@ -142,7 +139,7 @@ impl Drop for Rebuild {
         }
         Backlog::release(
             &self.engine,
-            vec![(self.keys.next.clone(), self.lock.release())],
+            vec![(name::next_of(&self.live), self.lock.release())],
         );
     }
 }

@@ -3,6 +3,7 @@
 use std::hash::Hash;
 use std::pin::{Pin, pin};
 
+use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 
 use super::cached::{Cached, Start, Target, prepare, spawn_refresh};
@@ -20,6 +21,8 @@ pub struct Batch<'a, Id, Row> {
     ids: Vec<(Id, Source<Row>)>,
     /// For the ids without a local copy, if there are any.
     read: Option<Box<Read>>,
+    /// Rows that no entry can hold: a second one for an id, or one whose id was not asked for.
+    surplus: Vec<(Id, Row)>,
 }
 
 enum Source<Row> {
@@ -40,13 +43,13 @@ where
         mut describe: impl FnMut(&Id, &mut Key, &mut Vec<Key>) -> Option<Member>,
     ) -> Batch<'_, Id, Row> {
         let asked: Vec<Id> = ids.into_iter().collect();
-        let mut seen =
-            HashSet::with_capacity_and_hasher(asked.len(), foldhash::fast::RandomState::default());
+        let mut seen = HashSet::with_capacity_and_hasher(asked.len(), RandomState::default());
         let is_first: Vec<_> = asked.iter().map(|id| seen.insert(id)).collect();
         let mut batch = Batch {
             storing: &self.storing,
             ids: Vec::with_capacity(seen.len()),
             read: None,
+            surplus: Vec::new(),
         };
 
         let (context, began, mut tags) = (Context::current(), Instant::now(), Vec::new());
@@ -68,11 +71,11 @@ where
                 match self.try_copy(&context, engine, target, began) {
                     Start::Hit(row) => Source::Known(row),
                     Start::Uncached => Source::Uncached,
-                    Start::Read(()) => {
+                    Start::Read(lapsed) => {
                         let new_read =
                             || Box::new(self.read(&context, engine, self.inline_expiry(), began));
                         target
-                            .add_to(batch.read.get_or_insert_with(new_read))
+                            .add_to(batch.read.get_or_insert_with(new_read), lapsed)
                             .map_or(Source::Uncached, Source::Read)
                     }
                 }
@@ -126,8 +129,10 @@ where
                 };
             }
         };
-        if let Some(read) = &mut self.read {
-            read.store(results).await;
+        match (&mut self.read, results) {
+            (Some(read), Some(results)) => read.store(results).await,
+            (Some(read), None) => read.abandon(),
+            (None, _) => {}
         }
         Ok(())
     }
@@ -163,11 +168,12 @@ where
                         refresh,
                         async move { rows.await.ok() },
                         move |read, rows| {
-                            let mut rows: HashMap<Id, Row> = rows.into_iter().collect();
-                            ids.iter()
-                                .enumerate()
-                                .map(|(place, id)| prepare(&storing, read, place, &rows.remove(id)))
-                                .collect()
+                            let (mut rows, surplus) = sort_rows(rows, &ids.iter().collect());
+                            let result =
+                                |(place, id)| prepare(&storing, read, place, &rows.remove(id));
+                            surplus
+                                .is_empty()
+                                .then(|| ids.iter().enumerate().map(result).collect())
                         },
                     );
                     continue;
@@ -180,17 +186,18 @@ where
         }
     }
 
-    /// Each distinct id with its row, in the order asked.
-    #[must_use]
-    pub fn rows(self) -> impl ExactSizeIterator<Item = (Id, Option<Row>)> {
+    /// Each distinct id with its row, in the order asked, and then any surplus.
+    pub fn rows(self) -> impl Iterator<Item = (Id, Option<Row>)> {
         let mut read = self.read;
-        self.ids
+        let asked = self
+            .ids
             .into_iter()
             .map(move |(id, source)| match (source, &mut read) {
                 (Source::Known(row), _) => (id, row),
                 (Source::Read(place), Some(read)) => (id, restore(read.take(place))),
                 _ => unreachable!("rows are taken after the last load"),
-            })
+            });
+        asked.chain(self.surplus.into_iter().map(|(id, row)| (id, Some(row))))
     }
 
     fn wanted(&self) -> Option<Vec<Id>> {
@@ -201,9 +208,12 @@ where
         Some(wanted.map(|(id, _)| id.clone()).collect::<Vec<_>>()).filter(|ids| !ids.is_empty())
     }
 
-    /// Gives each wanted id its row, or none, and returns what the read is to store.
-    fn distribute(&mut self, rows: impl IntoIterator<Item = (Id, Row)>) -> Vec<Loaded> {
-        let mut rows: HashMap<Id, Row> = rows.into_iter().collect();
+    /// Gives each wanted id its row, or none, and returns what the read is to store. A surplus shows
+    /// that the rows do not map to the ids, so then nothing is stored and the caller gets them all.
+    fn distribute(&mut self, rows: impl IntoIterator<Item = (Id, Row)>) -> Option<Vec<Loaded>> {
+        let (mut rows, surplus) = sort_rows(rows, &self.ids.iter().map(|(id, _)| id).collect());
+        let is_storable = surplus.is_empty();
+        self.surplus.extend(surplus);
         let (read, mut results) = (self.read.as_deref(), Vec::new());
         for (id, source) in self
             .ids
@@ -211,13 +221,32 @@ where
             .filter(|(_, source)| source.needs_body(read))
         {
             let row = rows.remove(id);
-            if let (Source::Read(place), Some(read)) = (&*source, read) {
+            if let (Source::Read(place), Some(read)) = (&*source, read.filter(|_| is_storable)) {
                 results.push(prepare(self.storing, read, *place, &row));
             }
             *source = Source::Known(row);
         }
-        results
+        is_storable.then_some(results)
     }
+}
+
+/// The first row of each id that was asked for, and the other rows.
+fn sort_rows<Id: Eq + Hash, Row>(
+    rows: impl IntoIterator<Item = (Id, Row)>,
+    asked: &HashSet<&Id>,
+) -> (HashMap<Id, Row>, Vec<(Id, Row)>) {
+    let (mut first, mut surplus) = (
+        HashMap::with_capacity_and_hasher(asked.len(), RandomState::default()),
+        Vec::new(),
+    );
+    for (id, row) in rows {
+        if asked.contains(&id) && !first.contains_key(&id) {
+            first.insert(id, row);
+        } else {
+            surplus.push((id, row));
+        }
+    }
+    (first, surplus)
 }
 
 impl<Row> Source<Row> {

@@ -9,7 +9,7 @@ use crate::codec::Value;
 use crate::context::{Context, Reads};
 use crate::engine::Engine;
 use crate::key::Member;
-use crate::read::{OnExpiry, Read, Reader};
+use crate::read::{Loaded, OnExpiry, Read, Reader};
 use crate::time::{Instant, LONGEST};
 use crate::{Bloom, Cache, Error, Key, name};
 
@@ -39,6 +39,10 @@ pub(super) enum Start<V, R> {
     Read(R),
     Uncached,
 }
+
+/// Whether a key has a copy that a heartbeat may make current.
+#[derive(Clone, Copy)]
+pub(super) struct Lapsed(bool);
 
 impl<'a, V: Value> Cached<'a, V> {
     #[inline]
@@ -165,7 +169,7 @@ impl<'a, V: Value> Cached<'a, V> {
                 spawn_refresh(
                     refresh,
                     async move { body.await.ok() },
-                    move |read, value| vec![prepare(&storing, read, 0, &value)],
+                    move |read, value| Some(vec![prepare(&storing, read, 0, &value)]),
                 );
                 return Ok(restore(read.take(0)));
             } else if read.is_done() {
@@ -197,7 +201,9 @@ impl<'a, V: Value> Cached<'a, V> {
             match self.try_copy(context, engine, target, began) {
                 Start::Hit(value) => Start::Hit(value),
                 Start::Uncached => Start::Uncached,
-                Start::Read(()) => self.start_read(context, engine, target, on_expiry, began),
+                Start::Read(lapsed) => {
+                    self.start_read(context, engine, target, on_expiry, began, lapsed)
+                }
             }
         })
     }
@@ -210,10 +216,11 @@ impl<'a, V: Value> Cached<'a, V> {
         target: Target<'_>,
         on_expiry: OnExpiry,
         began: Instant,
+        lapsed: Lapsed,
     ) -> Start<V, Box<Read>> {
         let mut read = Box::new(self.read(context, engine, on_expiry, began));
         target
-            .add_to(&mut read)
+            .add_to(&mut read, lapsed)
             .map_or(Start::Uncached, |_| Start::Read(read))
     }
 
@@ -241,7 +248,7 @@ impl<'a, V: Value> Cached<'a, V> {
         engine: &Engine,
         target: Target<'_>,
         began: Instant,
-    ) -> Start<V, ()> {
+    ) -> Start<V, Lapsed> {
         let Some(key) = target
             .key
             .bytes()
@@ -255,17 +262,20 @@ impl<'a, V: Value> Cached<'a, V> {
             lifetime,
             ..
         } = &self.storing;
-        if self.keeps_copies
-            && context.reads == Reads::Cached
-            && let Some(copy) = engine.local.get(key)
-            && let Some(value) = copy.value.value.downcast_ref::<V>()
-            && copy.suits(*fingerprint, lifetime.is_logical)
-            && target
-                .tags
-                .iter()
-                .all(|tag| copy.tags.iter().any(|watch| name::is_tag(&watch.key, tag)))
-            && copy.is_current(began)
-        {
+        if !self.keeps_copies || context.reads != Reads::Cached {
+            return Start::Read(Lapsed(false));
+        }
+        let (mut lapsed, mut large) = (Lapsed(false), None);
+        let value = engine.local.read(key, |copy| {
+            let value = copy.value.value.downcast_ref::<V>()?;
+            let has_tag = |tag| copy.tags.iter().any(|watch| name::is_tag(&watch.key, tag));
+            if !(copy.suits(*fingerprint, lifetime.is_logical) && target.tags.iter().all(has_tag)) {
+                return None;
+            }
+            if !copy.is_current(began) {
+                lapsed = Lapsed(copy.is_unchanged(began));
+                return None;
+            }
             if std::ptr::eq(copy.counters.template, *template)
                 || copy.counters.template == *template
             {
@@ -273,9 +283,17 @@ impl<'a, V: Value> Cached<'a, V> {
             } else {
                 copy.count_hit(&engine.templates.counters(template));
             }
-            return Start::Hit(value.clone());
+            if copy.is_quick_to_clone() {
+                return Some(value.clone());
+            }
+            large = Some(copy.value.clone());
+            None
+        });
+        match (value, large) {
+            (Some(value), _) => Start::Hit(value),
+            (None, Some(large)) => Start::Hit(restore(large)),
+            (None, None) => Start::Read(lapsed),
         }
-        Start::Read(())
     }
 
     pub(super) fn read(
@@ -302,7 +320,8 @@ impl<'a, V: Value> Cached<'a, V> {
 
 impl Target<'_> {
     /// `None` if the key or a tag could not be rendered.
-    pub(super) fn add_to(self, read: &mut Read) -> Option<usize> {
+    pub(super) fn add_to(self, read: &mut Read, Lapsed(has_copy): Lapsed) -> Option<usize> {
+        read.has_lapsed_copy |= has_copy;
         let tags = self.tags.iter().map(name::of_tag).collect::<Option<_>>()?;
         Some(read.add(name::of_key(self.key)?, tags, self.member))
     }
@@ -337,7 +356,7 @@ pub(super) fn prepare<V: Value>(
     read: &Read,
     place: usize,
     value: &V,
-) -> crate::read::Loaded {
+) -> Loaded {
     storing.prepare(
         value,
         read.tag_count(place),
@@ -346,11 +365,11 @@ pub(super) fn prepare<V: Value>(
     )
 }
 
-/// `body` gives `None` when it fails.
+/// `body` and `results` give `None` when they fail.
 pub(super) fn spawn_refresh<T>(
     mut read: Read,
     body: impl Future<Output = Option<T>> + Send + 'static,
-    results: impl FnOnce(&Read, T) -> Vec<crate::read::Loaded> + Send + 'static,
+    results: impl FnOnce(&Read, T) -> Option<Vec<Loaded>> + Send + 'static,
 ) {
     let (context, limit) = (Context::detached(), REFRESH_LIMIT.max(read.reader.patience));
     tokio::spawn(async move {
@@ -359,7 +378,7 @@ pub(super) fn spawn_refresh<T>(
             .await
             .ok()
             .flatten()
-            .map(|output| results(&read, output));
+            .and_then(|output| results(&read, output));
         match results {
             Some(results) => read.store(results).await,
             None => _ = read.fail(),

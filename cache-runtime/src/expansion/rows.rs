@@ -47,9 +47,9 @@ impl<C, Id, Row, S: Split<C, Id, Row>> Rows<C, Id, Row, S> {
         body.map_ok(self.split)
     }
 
-    pub fn assemble(&self, rows: impl ExactSizeIterator<Item = (Id, Option<Row>)>) -> C {
+    pub fn assemble(&self, rows: impl Iterator<Item = (Id, Option<Row>)>) -> C {
         // Collected straight from a filter, a map could not reserve and would rehash as it grows.
-        let mut present = Vec::with_capacity(rows.len());
+        let mut present = Vec::with_capacity(rows.size_hint().0);
         present.extend(rows.filter_map(|(id, row)| Some((id, row?))));
         (self.join)(present)
     }

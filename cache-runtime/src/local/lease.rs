@@ -12,8 +12,8 @@ use tokio::sync::Notify;
 
 use crate::time::{Instant, WINDOW};
 
-/// While hits flow, the next heartbeat leaves this long after the last, well before the lease ends.
-const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(2);
+/// However slow the link, heartbeats are no closer together than this.
+const SHORTEST_INTERVAL: Duration = Duration::from_micros(500);
 
 pub(crate) struct Lease {
     /// The times below are nanoseconds since this.
@@ -22,6 +22,9 @@ pub(crate) struct Lease {
     until: AtomicU64,
     /// When a heartbeat was last asked for, or made needless.
     asked: AtomicU64,
+    /// The pause between heartbeats while hits flow: half of what a round trip leaves of the window,
+    /// so that the next answer comes before the lease ends.
+    interval: AtomicU64,
     ended: AtomicBool,
     wanted: Notify,
     changed: Notify,
@@ -35,6 +38,7 @@ impl Lease {
             opened: Instant::now(),
             until: AtomicU64::new(0),
             asked: AtomicU64::new(0),
+            interval: AtomicU64::new(0),
             ended: AtomicBool::new(false),
             wanted: Notify::new(),
             changed: Notify::new(),
@@ -46,7 +50,7 @@ impl Lease {
     #[inline]
     pub(crate) fn covers(&self, began: Instant) -> bool {
         let began = self.offset(began);
-        if began > self.asked.load(Ordering::Relaxed) + nanos(HEARTBEAT_INTERVAL) {
+        if began > self.asked.load(Ordering::Relaxed) + self.interval.load(Ordering::Relaxed) {
             self.asked.fetch_max(began, Ordering::Relaxed);
             self.want_heartbeat();
         }
@@ -57,7 +61,7 @@ impl Lease {
     pub(crate) async fn renewal(&self, began: Instant) {
         loop {
             let changed = self.changed.notified();
-            if self.covers(began) || self.ended.load(Ordering::Acquire) {
+            if self.covers(began) || self.has_ended() {
                 return;
             }
             changed.await;
@@ -88,7 +92,19 @@ impl Lease {
         self.until
             .fetch_max(self.offset(sent + WINDOW), Ordering::AcqRel);
         self.asked.fetch_max(self.offset(sent), Ordering::Relaxed);
+        let interval = WINDOW.saturating_sub(sent.elapsed()) / 2;
+        self.interval
+            .store(nanos(interval.max(SHORTEST_INTERVAL)), Ordering::Relaxed);
         self.changed.notify_waiters();
+    }
+
+    /// As `covers`, but without asking for heartbeats.
+    pub(crate) fn lasts_past(&self, instant: Instant) -> bool {
+        self.offset(instant) < self.until.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended.load(Ordering::Acquire)
     }
 
     pub(crate) fn has_begun(&self) -> bool {

@@ -4,23 +4,29 @@ mod lease;
 mod watch;
 
 use std::any::Any;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use crossbeam_utils::CachePadded;
 use foldhash::fast::RandomState;
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{OptionsBuilder, Weighter};
+use parking_lot::RwLock;
+use quick_cache::Weighter;
+use quick_cache::unsync::Cache;
+use smallvec::SmallVec;
 
 pub(crate) use self::lease::Lease;
 pub(crate) use self::watch::{Watch, Watches};
-use crate::name::Name;
 use crate::stats::{Counters, Event};
 use crate::time::Instant;
 
 /// Fixed, since a copy must fit one shard: the largest copy should not depend on the machine.
 const SHARDS: usize = 16;
-/// What a copy costs besides its key and value: itself, its watch, and their places in two maps.
-const COPY_OVERHEAD: usize = 400;
+/// What a copy costs besides its key and value: itself, and its place in a table that may be half
+/// empty.
+const COPY_OVERHEAD: usize = 320;
 const TAG_OVERHEAD: usize = 200;
+/// A larger value is cloned outside its shard's lock, so that it holds up no push.
+const QUICK_CLONE_BYTES: usize = 8 << 10;
 
 /// A value whose type the protocol need not know.
 #[derive(Clone)]
@@ -29,6 +35,9 @@ pub(crate) struct AnyValue {
     pub(crate) is_empty: bool,
 }
 
+pub(crate) type TagWatches = SmallVec<[Arc<Watch>; 2]>;
+
+/// A hit's time goes to cache misses, so a copy and a usual key lie in the table itself.
 pub(crate) struct LocalCopy {
     pub(crate) value: AnyValue,
     pub(crate) fingerprint: u64,
@@ -36,12 +45,13 @@ pub(crate) struct LocalCopy {
     pub(crate) expires: Instant,
     /// `None` on the memory store, whose pushes are never late.
     pub(crate) lease: Option<Arc<Lease>>,
-    pub(crate) watch: Arc<Watch>,
-    pub(crate) tags: Box<[Arc<Watch>]>,
+    pub(crate) tags: TagWatches,
     /// Those of the template that made the copy, which saves a hit from looking them up.
     pub(crate) counters: Arc<Counters>,
     pub(crate) value_bytes: usize,
 }
+
+type InlineKey = SmallVec<[u8; 40]>;
 
 impl LocalCopy {
     #[inline]
@@ -49,7 +59,7 @@ impl LocalCopy {
         self.fingerprint == fingerprint && (serves_stale || !self.is_stale)
     }
 
-    /// The lease is read first: it vouches only for the pushes that came before it.
+    /// The lease is read before the tags: it vouches only for the pushes that came before it.
     #[inline]
     pub(crate) fn is_current(&self, began: Instant) -> bool {
         self.lease.as_ref().is_none_or(|lease| lease.covers(began)) && self.is_unchanged(began)
@@ -57,9 +67,12 @@ impl LocalCopy {
 
     #[inline]
     pub(crate) fn is_unchanged(&self, began: Instant) -> bool {
-        began < self.expires
-            && !self.watch.has_fired()
-            && !self.tags.iter().any(|tag| tag.has_fired())
+        began < self.expires && !self.tags.iter().any(|tag| tag.has_fired())
+    }
+
+    #[inline]
+    pub(crate) fn is_quick_to_clone(&self) -> bool {
+        self.value_bytes <= QUICK_CLONE_BYTES
     }
 
     #[inline]
@@ -76,8 +89,8 @@ impl LocalCopy {
 #[derive(Clone)]
 struct ByBytes;
 
-impl Weighter<Name, Arc<LocalCopy>> for ByBytes {
-    fn weight(&self, key: &Name, copy: &Arc<LocalCopy>) -> u64 {
+impl Weighter<InlineKey, LocalCopy> for ByBytes {
+    fn weight(&self, key: &InlineKey, copy: &LocalCopy) -> u64 {
         let tags: usize = copy
             .tags
             .iter()
@@ -87,53 +100,63 @@ impl Weighter<Name, Arc<LocalCopy>> for ByBytes {
     }
 }
 
+type Shard = RwLock<Cache<InlineKey, LocalCopy, ByBytes>>;
+
 pub(crate) struct Local {
-    copies: Cache<Name, Arc<LocalCopy>, ByBytes, RandomState>,
+    shards: [CachePadded<Shard>; SHARDS],
+    sharding: RandomState,
     pub(crate) watches: Watches,
 }
 
 impl Local {
     pub(crate) fn new(bytes: usize) -> Self {
-        let options = OptionsBuilder::new()
-            .shards(SHARDS)
-            .weight_capacity(bytes as u64)
-            .build()
-            .expect("the capacity is set");
-        let copies = Cache::with_options(
-            options,
-            ByBytes,
-            RandomState::default(),
-            DefaultLifecycle::default(),
-        );
+        let shard = |_| RwLock::new(Cache::with_weighter((bytes / SHARDS) as u64, ByBytes)).into();
         Self {
-            copies,
+            shards: std::array::from_fn(shard),
+            sharding: RandomState::default(),
             watches: Watches::default(),
         }
     }
 
+    /// `read` runs under the lock that a push needs to remove the copy. So a lease that it finds
+    /// valid was renewed with no push for this key before it.
     #[inline]
-    pub(crate) fn get(&self, key: &[u8]) -> Option<Arc<LocalCopy>> {
-        self.copies.get(key)
+    pub(crate) fn read<T>(
+        &self,
+        key: &[u8],
+        read: impl FnOnce(&LocalCopy) -> Option<T>,
+    ) -> Option<T> {
+        self.shard(key).read().get(key).and_then(read)
     }
 
-    pub(crate) fn keep(&self, copy: LocalCopy) {
-        if !copy.watch.has_fired() {
-            self.copies.insert(copy.watch.key.clone(), Arc::new(copy));
+    /// Keeps a copy of the watched key, unless that has changed since it was read.
+    pub(crate) fn keep(&self, watch: &Watch, copy: LocalCopy) {
+        let mut shard = self.shard(&watch.key).write();
+        if !watch.has_fired() {
+            shard.insert(InlineKey::from_slice(&watch.key), copy);
         }
     }
 
-    /// The watch is what makes a copy unusable. Removing the copy only frees its memory.
+    /// The watch fires first, so a copy that is being kept is either refused or removed.
     pub(crate) fn changed(&self, key: &[u8]) {
         self.watches.fire(key);
-        self.copies.remove(key);
+        let removed = self.shard(key).write().remove(key);
+        drop(removed);
     }
 
     pub(crate) fn clear(&self) {
         self.watches.fire_all();
-        self.copies.clear();
+        for shard in &self.shards {
+            shard.write().clear();
+        }
     }
 
     pub(crate) fn bytes(&self) -> u64 {
-        self.copies.weight()
+        self.shards.iter().map(|shard| shard.read().weight()).sum()
+    }
+
+    #[inline]
+    fn shard(&self, key: &[u8]) -> &Shard {
+        &self.shards[(self.sharding.hash_one(key) % SHARDS as u64) as usize]
     }
 }

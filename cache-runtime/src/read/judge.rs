@@ -21,12 +21,15 @@ pub(super) enum Verdict {
         stale: Option<AnyValue>,
     },
     Marked,
-    /// Put `lock` in place of `seen`, and load.
-    TakeOver {
-        seen: Head,
-        lock: Lock,
-        stale: Option<(AnyValue, StoreTime)>,
-    },
+    TakeOver(TakeOver),
+}
+
+/// Put `lock` in place of `seen`, and load.
+pub(super) struct TakeOver {
+    pub(super) seen: Head,
+    pub(super) lock: Lock,
+    /// The expired value, and until when it is kept.
+    pub(super) stale: Option<(AnyValue, StoreTime)>,
 }
 
 pub(super) fn judge(
@@ -53,11 +56,11 @@ pub(super) fn judge(
 }
 
 fn replace(seen: Head) -> Verdict {
-    Verdict::TakeOver {
+    Verdict::TakeOver(TakeOver {
         seen,
         lock: Lock::new(Kind::Lock),
         stale: None,
-    }
+    })
 }
 
 /// `None` if the value is of no use.
@@ -79,10 +82,12 @@ fn judge_value(
     {
         return None;
     }
-    let take_over = |stamp, stale| Verdict::TakeOver {
-        seen: refresh.head(stored.stamp),
-        lock: Lock::within_value(stamp, refresh.failures),
-        stale,
+    let take_over = |stamp, stale| {
+        Verdict::TakeOver(TakeOver {
+            seen: refresh.head(stored.stamp),
+            lock: Lock::within_value(stamp, refresh.failures),
+            stale,
+        })
     };
     if reader.is_forced {
         // A new stamp, so that no refresh which began earlier can store first.

@@ -1,14 +1,19 @@
 //! The protocol of a cached call, for any number of keys and any type of value.
 //!
-//! `screen` (local copies, Bloom filter) → `turns` (the flight) → `lookup` (the store, as `judge`
-//! decides) → the caller's body → `store`. A [`Read`] is also the guard that frees its locks and
+//! `copies` → `filter` → `turns` (the flight) → `lookup` (the store, as `judge` decides; then
+//! maybe `obstacle` or `take_over`) → the caller's body → `store`.
+//!
+//! A [`Read`] is also the guard that frees its locks and
 //! seats after an error, a panic or a cancellation.
 
+mod copies;
+mod filter;
 mod judge;
 mod lookup;
+mod obstacle;
 mod peek;
-mod screen;
 mod store;
+mod take_over;
 mod turns;
 
 use std::any::TypeId;
@@ -28,11 +33,12 @@ use crate::engine::Engine;
 use crate::entry::{Stamp, TagVersion};
 use crate::flight::{Ending, Landing, Seat};
 use crate::key::Member;
-use crate::local::{AnyValue, Watch};
+use crate::local::{AnyValue, Lease, Watch};
 use crate::lock::{Lock, Release};
 use crate::name::Name;
 use crate::stats::{Counters, Event};
-use crate::time::Instant;
+use crate::tags::Tags;
+use crate::time::{Instant, StoreTime};
 use crate::upkeep::{Backlog, Renewal};
 
 /// What the protocol needs of the value's type.
@@ -78,7 +84,9 @@ pub(crate) struct Read {
     pub(crate) reader: Reader,
     began: Instant,
     slots: Vec<Slot>,
-    is_screened: bool,
+    /// Some key has a local copy that could not be served at once.
+    pub(crate) has_lapsed_copy: bool,
+    has_looked: bool,
     /// A heartbeat has used up this call's patience with the store.
     is_store_silent: bool,
     alarm: Option<Arc<Notify>>,
@@ -121,6 +129,8 @@ enum State {
     },
     Load(Load),
     Done(AnyValue),
+    /// The caller has its value from elsewhere.
+    Abandoned,
 }
 
 #[derive(Default)]
@@ -132,6 +142,14 @@ struct Load {
     stale: Option<AnyValue>,
 }
 
+/// What one reply vouches for.
+struct Evidence {
+    sent: Instant,
+    lease: Option<Arc<Lease>>,
+    tags: Tags,
+    now: StoreTime,
+}
+
 impl Read {
     pub(crate) fn new(engine: Arc<Engine>, reader: Reader, began: Instant) -> Self {
         Self {
@@ -139,7 +157,8 @@ impl Read {
             reader,
             began,
             slots: Vec::new(),
-            is_screened: false,
+            has_lapsed_copy: false,
+            has_looked: false,
             is_store_silent: false,
             alarm: None,
             backoff: None,
@@ -163,8 +182,11 @@ impl Read {
     /// Boxed, so that it adds little to the size and the compile time of each annotated function.
     pub(crate) fn advance(&mut self) -> BoxFuture<'_, ()> {
         async move {
-            if !std::mem::replace(&mut self.is_screened, true) {
-                self.screen().await;
+            if std::mem::take(&mut self.has_lapsed_copy) {
+                Box::pin(self.revive_copies()).await;
+            }
+            if self.reader.bloom.is_some() && !self.has_looked {
+                Box::pin(self.ask_filter()).await;
             }
             loop {
                 self.take_turns();
@@ -223,6 +245,25 @@ impl Read {
             slot.leave(&self.engine, Ending::Failed);
         }
         is_covered
+    }
+
+    /// The body's rows do not map to its ids, so they are neither stored nor shared.
+    pub(crate) fn abandon(&mut self) {
+        let counters = &self.reader.counters;
+        counters.count(Event::Refused);
+        if counters.refusal_log.admits() {
+            tracing::warn!(
+                template = counters.template,
+                "a batch is not cached: it has several rows for one id, or a row that was not asked for"
+            );
+        }
+        let loading: Vec<_> = (0..self.slots.len())
+            .filter(|place| self.is_loading(*place))
+            .collect();
+        self.fail();
+        for place in loading {
+            self.slots[place].state = State::Abandoned;
+        }
     }
 
     /// Gives the expired keys their old values, and returns their places and a read that

@@ -5,8 +5,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::lookup::Evidence;
-use super::{Read, State};
+use super::{Evidence, Read, State};
 use crate::entry::Draft;
 use crate::flight::Landing;
 use crate::local::AnyValue;
@@ -38,6 +37,8 @@ impl Read {
             let (mut sent, mut ops, mut extensions) = (Vec::new(), Vec::new(), Vec::new());
             let (store, mut results) = (&self.engine.store, results.into_iter());
             let now = store.now();
+            let is_scan = self.slots.len() == 1 && self.reader.counters.forecast.is_scan();
+            let track = self.reader.keeps_copies && !is_scan;
             for (place, slot) in self.slots.iter_mut().enumerate() {
                 let State::Load(load) = &slot.state else {
                     continue;
@@ -77,8 +78,7 @@ impl Read {
                     }
                 };
                 ops.push(
-                    Op::swap(&slot.key, fence.head(), change)
-                        .tracked(self.reader.keeps_copies && !fresh.is_zero()),
+                    Op::swap(&slot.key, fence.head(), change).tracked(track && !fresh.is_zero()),
                 );
                 sent.push(Sent {
                     place,
@@ -171,9 +171,10 @@ impl Read {
         extensions: Vec<Op>,
     ) -> (Vec<Answer>, Evidence) {
         let mut tags = Tags::new(places.flat_map(|place| &self.slots[place].tags));
+        let track = ops.iter().any(|op| op.track);
         let first_read = ops.len() + extensions.len();
         ops.extend(extensions);
-        ops.extend(tags.reads(self.reader.keeps_copies));
+        ops.extend(tags.reads(track));
         let Reply {
             mut answers,
             sent,

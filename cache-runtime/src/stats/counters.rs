@@ -8,6 +8,7 @@ use crossbeam_utils::CachePadded;
 use parking_lot::RwLock;
 
 use super::TemplateStats;
+use crate::forecast::Forecast;
 use crate::local::AnyValue;
 use crate::throttle::Throttle;
 
@@ -42,6 +43,7 @@ pub(crate) struct Counters {
     stripes: [CachePadded<[AtomicU64; EVENTS]>; STRIPES],
     #[cfg(feature = "metrics")]
     metrics: [metrics::Counter; EVENTS],
+    pub(crate) forecast: Forecast,
     pub(crate) refusal_log: Throttle,
     pub(crate) refresh_log: Throttle,
     pub(crate) slow_load_log: Throttle,
@@ -56,6 +58,7 @@ impl Counters {
             metrics: TemplateStats::NAMES.map(
                 |name| metrics::counter!(format!("cache_{name}_total"), "template" => template),
             ),
+            forecast: Forecast::default(),
             refusal_log: Throttle::for_logs(),
             refresh_log: Throttle::for_logs(),
             slow_load_log: Throttle::new(10, std::time::Duration::from_mins(1)),

@@ -11,7 +11,7 @@ use super::{Action, Answer, BloomStep, Change, MarkStep, Op, Outcome, Reply};
 use crate::bloom::Layout;
 use crate::entry::{Kind, Stamp};
 use crate::local::Local;
-use crate::name::{FilterKeys, Name};
+use crate::name::{self, Name};
 use crate::time::{Instant, StoreTime};
 
 const RECORD_OVERHEAD: usize = 200;
@@ -97,7 +97,7 @@ impl Keyspace<'_> {
         match (action, self.get(key)) {
             (Action::Get | Action::Claim { .. }, Some(bytes)) => Outcome::Found(bytes.to_vec()),
             (Action::Get, None) => Outcome::Absent,
-            (Action::Claim { head, life }, None) => self.set(key, head.to_vec(), Some(life)),
+            (Action::Claim { head, life, .. }, None) => self.set(key, head.to_vec(), Some(life)),
             (Action::Swap { expected, change }, current) => {
                 let current = current.unwrap_or_default();
                 if current.starts_with(&expected) && current.is_empty() == expected.is_empty() {
@@ -107,7 +107,7 @@ impl Keyspace<'_> {
                 }
             }
             (Action::Mark { writer, step }, _) => self.mark(key, writer, step),
-            (Action::Bloom { keys, step }, _) => self.bloom(&keys, step),
+            (Action::Bloom(step), _) => self.bloom(key, step),
         }
     }
 
@@ -162,17 +162,17 @@ impl Keyspace<'_> {
         Outcome::Applied
     }
 
-    fn bloom(&mut self, keys: &FilterKeys, step: BloomStep) -> Outcome {
+    fn bloom(&mut self, live: &Name, step: BloomStep) -> Outcome {
         match step {
             BloomStep::Test(members) => {
-                let bitmap = self.get(&keys.live).unwrap_or_default();
+                let bitmap = self.get(live).unwrap_or_default();
                 Layout::of(bitmap).map_or(Outcome::Absent, |layout| {
                     let verdict = |member| b'0' + u8::from(layout.contains(bitmap, member));
                     Outcome::Found(members.into_iter().map(verdict).collect())
                 })
             }
             BloomStep::Insert(members) => {
-                for key in [&keys.live, &keys.next] {
+                for key in [live, &name::next_of(live)] {
                     if let Some(mut record) = self.records.get_mut(key)
                         && let Some(layout) = Layout::of(&record.bytes)
                     {
@@ -189,28 +189,28 @@ impl Keyspace<'_> {
                 offset,
                 bytes,
             } => self
-                .take_upload(keys, rebuild, offset)
+                .take_upload(live, rebuild, offset)
                 .map_or(Outcome::Rejected, |mut upload| {
                     upload.extend(bytes);
-                    self.set(&keys.upload, upload, Some(Layout::UPLOAD_LIFE))
+                    self.set(&name::upload_of(live), upload, Some(Layout::UPLOAD_LIFE))
                 }),
             BloomStep::Publish { rebuild, length } => self
-                .take_upload(keys, rebuild, length)
+                .take_upload(live, rebuild, length)
                 .map_or(Outcome::Rejected, |mut bitmap| {
-                    let inserts = self.take(&keys.next).map(|record| record.bytes);
+                    let inserts = self.take(&name::next_of(live)).map(|record| record.bytes);
                     for (byte, inserted) in bitmap.iter_mut().zip(inserts.unwrap_or_default()) {
                         *byte |= inserted;
                     }
                     bitmap.shrink_to_fit();
-                    self.set(&keys.live, bitmap, None)
+                    self.set(live, bitmap, None)
                 }),
         }
     }
 
-    fn take_upload(&mut self, keys: &FilterKeys, rebuild: Stamp, length: usize) -> Option<Vec<u8>> {
-        self.get(&keys.next)
+    fn take_upload(&mut self, live: &Name, rebuild: Stamp, length: usize) -> Option<Vec<u8>> {
+        self.get(&name::next_of(live))
             .filter(|next| next.starts_with(&rebuild.0))?;
-        let upload = self.take(&keys.upload).filter(|_| length > 0);
+        let upload = self.take(&name::upload_of(live)).filter(|_| length > 0);
         Some(upload.map(|record| record.bytes).unwrap_or_default())
             .filter(|bytes| bytes.len() == length)
     }

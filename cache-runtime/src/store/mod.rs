@@ -9,7 +9,9 @@ use futures_util::stream::{self, BoxStream};
 use tokio::runtime::Handle;
 
 pub(crate) use self::memory::MemoryStore;
-pub(crate) use self::op::{Action, Answer, BloomStep, Change, Fault, MarkStep, Op, Outcome, Reply};
+pub(crate) use self::op::{
+    Action, Answer, BloomStep, Change, Expect, Fault, MarkStep, Op, Outcome, Reply,
+};
 use self::redis::RedisStore;
 use crate::Mode;
 use crate::name::Name;

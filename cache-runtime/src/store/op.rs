@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::entry::{Head, Stamp};
 use crate::key::Member;
 use crate::local::{Lease, Watch};
-use crate::name::{FilterKeys, Name};
+use crate::name::Name;
 use crate::time::Instant;
 
 pub(crate) struct Op {
@@ -22,6 +22,7 @@ pub(crate) enum Action {
     Claim {
         head: Head,
         life: Duration,
+        expect: Expect,
     },
     /// Makes the change if the entry starts with `expected`. An empty head expects no string.
     Swap {
@@ -33,10 +34,19 @@ pub(crate) enum Action {
         writer: Stamp,
         step: MarkStep,
     },
-    Bloom {
-        keys: FilterKeys,
-        step: BloomStep,
-    },
+    /// The key is that of the live filter.
+    Bloom(BloomStep),
+}
+
+/// Lets a claim be cheaper. Under a guess it may answer `Absent` whatever the key holds, and is
+/// then asked again with `Either`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Expect {
+    Either,
+    /// It may only read.
+    Entry,
+    /// It is not tracked.
+    Gap,
 }
 
 pub(crate) enum Change {
@@ -94,6 +104,10 @@ impl Op {
         }
     }
 
+    pub(crate) fn claim(key: &Name, head: Head, life: Duration, expect: Expect) -> Self {
+        Self::new(key, Action::Claim { head, life, expect })
+    }
+
     pub(crate) fn swap(key: &Name, expected: Head, change: Change) -> Self {
         Self::new(key, Action::Swap { expected, change })
     }
@@ -102,18 +116,31 @@ impl Op {
         Self::new(key, Action::Mark { writer, step })
     }
 
-    pub(crate) fn bloom(keys: &FilterKeys, step: BloomStep) -> Self {
-        Self::new(
-            &keys.live,
-            Action::Bloom {
-                keys: keys.clone(),
-                step,
-            },
-        )
+    pub(crate) fn bloom(filter: &Name, step: BloomStep) -> Self {
+        Self::new(filter, Action::Bloom(step))
     }
 
     pub(crate) fn tracked(self, track: bool) -> Self {
         Self { track, ..self }
+    }
+
+    /// Asks no more than a server with or without tracking can do.
+    pub(super) fn limit_to(&mut self, tracks: bool) {
+        self.track &= tracks
+            && !matches!(
+                self.action,
+                Action::Claim {
+                    expect: Expect::Gap,
+                    ..
+                }
+            );
+    }
+
+    pub(super) fn members(&self) -> &[Member] {
+        match &self.action {
+            Action::Bloom(BloomStep::Test(members) | BloomStep::Insert(members)) => members,
+            _ => &[],
+        }
     }
 
     pub(super) fn payload_len(&self) -> usize {
@@ -126,11 +153,9 @@ impl Op {
                 step: MarkStep::Put { bytes, .. },
                 ..
             }
-            | Action::Bloom {
-                step: BloomStep::Upload { bytes, .. },
-                ..
-            } => bytes.len(),
-            _ => 0,
+            | Action::Bloom(BloomStep::Upload { bytes, .. }) => bytes.len(),
+            // A member is as much work for Redis as a small value.
+            _ => 2048 * self.members().len(),
         }
     }
 }

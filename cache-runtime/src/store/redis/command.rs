@@ -4,10 +4,13 @@
 use std::time::Duration;
 
 use redis::{Cmd, Value};
+use smallvec::{SmallVec, smallvec};
 
 use super::script::{BLOOM, CLAIM, MARK, Naming, SWAP};
 use crate::bloom::Layout;
-use crate::store::{Action, BloomStep, Change, Fault, MarkStep, Op, Outcome};
+use crate::key::Member;
+use crate::name;
+use crate::store::{Action, BloomStep, Change, Expect, Fault, MarkStep, Op, Outcome};
 use crate::time::millis;
 
 /// The order is that of sending. Releases precede the claims that follow them. A claim's read
@@ -15,46 +18,66 @@ use crate::time::millis;
 /// cannot spoil its local copy.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Family {
-    Swap { track: bool },
+    Swap {
+        track: bool,
+    },
     Mark,
     Bloom,
-    Read { track: bool },
+    /// Merged only for one filter.
+    BloomTest,
+    Read {
+        track: bool,
+    },
     Claim,
+    /// A claim and its read in one untracked command, which takes one key.
+    ClaimOrRead,
 }
 
 /// The steps that one command carries, by their places in the batch.
 pub(super) struct Group {
     family: Family,
-    places: Vec<usize>,
+    places: SmallVec<[usize; 2]>,
 }
 
-/// Without `merge` each command names one key, as clusters and proxies require.
-pub(super) fn group(ops: &[Op], merge: bool) -> Vec<Group> {
+/// A server that tracks is one real Redis. Anything else may be a cluster or a proxy, and gets one
+/// key per command. `is_primary` says that the server took a write within the last window; without
+/// that a claim must write, so that a demoted primary refuses it.
+pub(super) fn group(ops: &[Op], tracks: bool, is_primary: bool) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
-    let mut add = |family, place| {
-        let merges = merge && family != Family::Bloom;
-        match groups
-            .iter_mut()
-            .take_while(|_| merges)
-            .find(|group| group.family == family)
-        {
+    let mut add = |family, place: usize| {
+        let merges = tracks && !matches!(family, Family::Bloom | Family::ClaimOrRead);
+        let takes = |group: &&mut Group| {
+            group.family == family
+                && (family != Family::BloomTest || ops[group.places[0]].key == ops[place].key)
+        };
+        match groups.iter_mut().take_while(|_| merges).find(takes) {
             Some(group) => group.places.push(place),
             None => groups.push(Group {
                 family,
-                places: vec![place],
+                places: smallvec![place],
             }),
         }
     };
     for (place, Op { action, track, .. }) in ops.iter().enumerate() {
+        let read = Family::Read { track: *track };
         match action {
-            Action::Get => add(Family::Read { track: *track }, place),
+            Action::Get => add(read, place),
+            Action::Claim {
+                expect: Expect::Entry,
+                ..
+            } if is_primary => add(read, place),
+            Action::Claim {
+                expect: Expect::Gap,
+                ..
+            } if tracks => add(Family::ClaimOrRead, place),
             Action::Claim { .. } => {
-                add(Family::Read { track: *track }, place);
+                add(read, place);
                 add(Family::Claim, place);
             }
             Action::Swap { .. } => add(Family::Swap { track: *track }, place),
             Action::Mark { .. } => add(Family::Mark, place),
-            Action::Bloom { .. } => add(Family::Bloom, place),
+            Action::Bloom(BloomStep::Test(_)) => add(Family::BloomTest, place),
+            Action::Bloom(_) => add(Family::Bloom, place),
         }
     }
     groups.sort_by_key(|group| group.family);
@@ -73,7 +96,7 @@ impl Group {
     pub(super) fn needs_primary(&self) -> bool {
         matches!(
             self.family,
-            Family::Swap { .. } | Family::Mark | Family::Claim
+            Family::Swap { .. } | Family::Mark | Family::Claim | Family::ClaimOrRead
         )
     }
 
@@ -81,7 +104,7 @@ impl Group {
         let ops = || self.places.iter().map(|place| &ops[*place]);
         let count = self.places.len();
         let mut command = Cmd::with_capacity(4 + 5 * count, 64 + 128 * count);
-        let mut scratch = Vec::new();
+        let mut scratch = SmallVec::<[u8; 128]>::new();
         let mut add_key = |command: &mut Cmd, key: &[u8]| {
             scratch.clear();
             scratch.extend_from_slice(prefix);
@@ -89,27 +112,33 @@ impl Group {
             command.arg(&scratch[..]);
         };
         match (self.family, ops().next().map(|op| (&op.key, &op.action))) {
-            (Family::Claim, Some((key, Action::Claim { head, life }))) if count == 1 => {
+            (
+                Family::Claim | Family::ClaimOrRead,
+                Some((key, Action::Claim { head, life, .. })),
+            ) if count == 1 => {
                 add_key(command.arg("SET"), key);
                 command
                     .arg(&head[..])
                     .arg("NX")
                     .arg("PX")
                     .arg(millis(*life));
+                if self.family == Family::ClaimOrRead {
+                    command.arg("GET");
+                }
                 return command;
             }
-            (_, Some((_, Action::Bloom { keys, step }))) => {
+            (_, Some((live, Action::Bloom(step)))) => {
                 BLOOM.start(&mut command, naming, 3);
-                for key in [&keys.live, &keys.next, &keys.upload] {
+                for key in [live, &name::next_of(live), &name::upload_of(live)] {
                     add_key(&mut command, key);
                 }
-                bloom_arguments(&mut command, step);
+                bloom_arguments(&mut command, step, ops().flat_map(Op::members));
                 return command;
             }
-            (Family::Claim, _) => CLAIM.start(&mut command, naming, count),
+            (Family::Claim | Family::ClaimOrRead, _) => CLAIM.start(&mut command, naming, count),
             (Family::Swap { .. }, _) => SWAP.start(&mut command, naming, count),
             (Family::Mark, _) => MARK.start(&mut command, naming, count),
-            (Family::Read { .. } | Family::Bloom, _) => {
+            (Family::Read { .. } | Family::Bloom | Family::BloomTest, _) => {
                 // Unlike GET, this answers nil for a key of another type.
                 command.arg("MGET");
             }
@@ -125,25 +154,50 @@ impl Group {
     }
 
     /// Records the reply. A claim's outcome is made of two replies, the read's first.
-    pub(super) fn settle(&self, reply: Value, outcomes: &mut [Outcome]) -> Result<(), Fault> {
+    pub(super) fn settle(
+        &self,
+        ops: &[Op],
+        reply: Value,
+        outcomes: &mut [Outcome],
+    ) -> Result<(), Fault> {
         let count = self.places.len();
-        let verdicts = match (self.family, reply) {
+        let verdicts: SmallVec<[u8; 16]> = match (self.family, reply) {
             (Family::Read { .. }, Value::Array(entries)) if entries.len() == count => {
                 for (place, entry) in self.places.iter().zip(entries) {
                     outcomes[*place] = found(entry);
                 }
                 return Ok(());
             }
-            (Family::Bloom, reply @ (Value::BulkString(_) | Value::Nil)) => {
-                outcomes[self.places[0]] = found(reply);
+            (Family::ClaimOrRead, Value::Nil) => smallvec![b'1'],
+            // A full Redis or another type. The claim is asked again, in the form that can tell.
+            (Family::ClaimOrRead, Value::ServerError(error))
+                if matches!(error.code(), "OOM" | "WRONGTYPE") =>
+            {
                 return Ok(());
             }
-            (_, Value::BulkString(verdicts)) if verdicts.len() == count => verdicts,
-            (Family::Claim, Value::ServerError(error)) if error.code() == "OOM" => {
-                vec![b'!'; count]
+            (Family::BloomTest, Value::Nil) => return Ok(()),
+            (Family::BloomTest, Value::BulkString(verdicts)) => {
+                let mut verdicts = verdicts.into_iter();
+                for place in &self.places {
+                    outcomes[*place] = Outcome::Found(
+                        verdicts
+                            .by_ref()
+                            .take(ops[*place].members().len())
+                            .collect(),
+                    );
+                }
+                return Ok(());
             }
-            (Family::Claim, Value::Okay) | (Family::Bloom, Value::Int(1)) => vec![b'1'],
-            (Family::Claim, Value::Nil) | (Family::Bloom, Value::Int(0)) => vec![b'0'],
+            (Family::ClaimOrRead, Value::BulkString(entry)) => {
+                outcomes[self.places[0]] = Outcome::Found(entry);
+                return Ok(());
+            }
+            (_, Value::BulkString(verdicts)) if verdicts.len() == count => verdicts.into(),
+            (Family::Claim, Value::ServerError(error)) if error.code() == "OOM" => {
+                smallvec![b'!'; count]
+            }
+            (Family::Claim, Value::Okay) | (Family::Bloom, Value::Int(1)) => smallvec![b'1'],
+            (Family::Claim, Value::Nil) | (Family::Bloom, Value::Int(0)) => smallvec![b'0'],
             (_, Value::ServerError(error)) => return Err(error.to_string().into()),
             _ => return Err("the reply has an unexpected shape".into()),
         };
@@ -175,7 +229,7 @@ fn found(entry: Value) -> Outcome {
 
 fn script_arguments(command: &mut Cmd, action: &Action) {
     let (head, step, bytes, life): (&[u8], _, &[u8], Option<Duration>) = match action {
-        Action::Claim { head, life } => {
+        Action::Claim { head, life, .. } => {
             command.arg(&head[..]).arg(millis(*life));
             return;
         }
@@ -190,7 +244,7 @@ fn script_arguments(command: &mut Cmd, action: &Action) {
             MarkStep::Leave => (&writer.0, "leave", &[], None),
             MarkStep::Put { bytes, life } => (&writer.0, "put", bytes, *life),
         },
-        Action::Get | Action::Bloom { .. } => return,
+        Action::Get | Action::Bloom(_) => return,
     };
     command
         .arg(head)
@@ -199,17 +253,15 @@ fn script_arguments(command: &mut Cmd, action: &Action) {
         .arg(life.map_or(0, millis));
 }
 
-fn bloom_arguments(command: &mut Cmd, step: &BloomStep) {
-    let hashes = |members: &[_]| {
-        members
-            .iter()
-            .copied()
-            .flat_map(Layout::hashes)
-            .collect::<Vec<_>>()
-    };
+fn bloom_arguments<'a>(
+    command: &mut Cmd,
+    step: &BloomStep,
+    members: impl Iterator<Item = &'a Member>,
+) {
+    let hashes: Vec<_> = members.copied().flat_map(Layout::hashes).collect();
     match step {
-        BloomStep::Test(members) => command.arg("test").arg(hashes(members)),
-        BloomStep::Insert(members) => command.arg("insert").arg(hashes(members)),
+        BloomStep::Test(_) => command.arg("test").arg(hashes),
+        BloomStep::Insert(_) => command.arg("insert").arg(hashes),
         BloomStep::Upload {
             rebuild,
             offset,

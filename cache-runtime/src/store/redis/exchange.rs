@@ -23,15 +23,15 @@ pub(super) enum Health {
 }
 
 pub(super) struct Exchange<'a> {
-    pub(super) connection: Connection,
+    pub(super) connection: &'a mut Connection,
     pub(super) lease: &'a Lease,
     pub(super) shared: &'a Shared,
 }
 
 impl Exchange<'_> {
-    pub(super) async fn run(mut self, ops: &[Op]) -> (Vec<Outcome>, Health) {
-        let groups = command::group(ops, self.connection.tracks());
+    pub(super) async fn run(&mut self, ops: &[Op]) -> (Vec<Outcome>, Health) {
         let sent = Instant::now();
+        let groups = command::group(ops, self.connection.tracks(), self.lease.lasts_past(sent));
         let mut replies = self.send(groups.iter(), ops, Naming::ByHash).await;
         if replies.iter().any(lacks_script) {
             let forgotten: Vec<_> = groups
@@ -57,7 +57,7 @@ impl Exchange<'_> {
         for (group, reply) in groups.iter().zip(replies) {
             let settled = match reply {
                 Ok(reply) => group
-                    .settle(reply, &mut outcomes)
+                    .settle(ops, reply, &mut outcomes)
                     .map_err(|fault| (fault, Health::Doubtful)),
                 Err(no_reply) => Err((no_reply.fault(), health_after(no_reply, sent))),
             };
@@ -81,7 +81,7 @@ impl Exchange<'_> {
         (outcomes, health)
     }
 
-    pub(super) async fn heartbeat(mut self) -> Health {
+    pub(super) async fn heartbeat(self) -> Health {
         let (key, sent) = (self.heartbeat_key(), Instant::now());
         match self.connection.heartbeat(&key, self.shared.timeout).await {
             Ok(Value::ServerError(error)) => Health::Broken(error.to_string().into()),
@@ -95,7 +95,7 @@ impl Exchange<'_> {
     }
 
     /// Proves a new connection: the server runs scripts, takes writes and answers in time.
-    pub(super) async fn greet(mut self) -> Result<(), Fault> {
+    pub(super) async fn greet(self) -> Result<(), Fault> {
         let sent = Instant::now();
         let command = Clock::command(&self.heartbeat_key());
         let time = self.connection.send_one(command, self.shared.timeout).await;

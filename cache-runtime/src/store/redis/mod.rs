@@ -1,6 +1,7 @@
-//! The store's steps on Redis: `routes` → `link` → `exchange` → `command` → `connection`.
+//! The store's steps on Redis: `routes` → `link` → `queue` → `exchange` → `command` → `connection`.
 
 mod address;
+mod batch;
 mod clock;
 #[cfg(feature = "cluster")]
 pub(crate) mod cluster;
@@ -8,6 +9,7 @@ mod command;
 mod connection;
 mod exchange;
 mod link;
+mod queue;
 mod routes;
 mod scan;
 mod script;
@@ -98,7 +100,7 @@ impl RedisStore {
         let (steps, sent) = (ops.len(), Instant::now());
         let routed = self.shared.route(|link, tracks| {
             let unanswered = |op: &mut Op| {
-                op.track &= tracks;
+                op.limit_to(tracks);
                 let watch = op.track.then(|| self.shared.local.watches.watch(&op.key));
                 Answer {
                     outcome: Outcome::Absent,
@@ -106,7 +108,7 @@ impl RedisStore {
                 }
             };
             let answers: Vec<_> = ops.iter_mut().map(unanswered).collect();
-            let lease = ops.iter().any(|op| op.track).then(|| link.lease.clone());
+            let lease = ops.iter().any(|op| op.track).then(|| link.lease().clone());
             (
                 Reply {
                     lease,
@@ -115,15 +117,17 @@ impl RedisStore {
                 link.ask(ops),
             )
         });
-        let (mut reply, parts) = match routed {
+        let (mut reply, trip) = match routed {
             Ok(routed) => routed,
             Err(fault) => return Reply::unsent(steps, &fault),
         };
-        let mut answers = reply.answers.iter_mut();
-        for part in parts {
-            for (outcome, answer) in part.outcomes().await.into_iter().zip(&mut answers) {
-                answer.outcome = outcome;
-            }
+        for (outcome, answer) in trip
+            .outcomes(&self.shared)
+            .await
+            .into_iter()
+            .zip(&mut reply.answers)
+        {
+            answer.outcome = outcome;
         }
         reply
     }

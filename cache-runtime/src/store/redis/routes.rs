@@ -12,7 +12,8 @@ use tokio::runtime::{self, Handle};
 
 use super::Shared;
 use super::connection::Connection;
-use super::link::{Link, Queue};
+use super::link::Link;
+use super::queue::Queue;
 use crate::local::Lease;
 use crate::store::Fault;
 use crate::time::Instant;
@@ -72,7 +73,7 @@ impl Up {
         let lane = runtime
             .and_then(|runtime| self.lanes.get(&runtime))
             .map(|lane| &lane.link);
-        lane.filter(|link| link.lease.has_begun() && !link.is_closed())
+        lane.filter(|link| link.lease().has_begun() && !link.is_closed())
             .unwrap_or(&self.home)
     }
 
@@ -123,7 +124,7 @@ impl Shared {
             let driver = self.clone().drive_lane(
                 client,
                 queue,
-                up.home.lease.clone(),
+                up.home.lease().clone(),
                 up.connection.tracks(),
             );
             drop(routes);

@@ -13,7 +13,8 @@ use tokio::sync::oneshot;
 
 use super::Shared;
 use super::connection::Connection;
-use super::link::{Link, Queue};
+use super::link::Link;
+use super::queue::Queue;
 use super::routes::{Routes, Up};
 use crate::Error;
 use crate::store::Fault;

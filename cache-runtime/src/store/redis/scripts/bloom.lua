@@ -4,7 +4,7 @@ local step = ARGV[1]
 local HEADER = 22
 
 local function header(key)
-  return tolerate('WRONGTYPE', 'GETRANGE', key, 0, HEADER - 1) or ''
+  return tolerate('WRONGTYPE', try('GETRANGE', key, 0, HEADER - 1)) or ''
 end
 
 -- The stored sizes count, not the caller's, so builds that declare different ones agree.
@@ -27,8 +27,8 @@ end
 
 if step == 'test' then
   local hashes, bits = layout(live)
-  if not hashes or redis.call('STRLEN', live) ~= HEADER + bits / 8 then return false end
-  local function is_set(bit) return redis.call('GETBIT', live, bit) == 1 end
+  if not hashes or call('STRLEN', live) ~= HEADER + bits / 8 then return false end
+  local function is_set(bit) return call('GETBIT', live, bit) == 1 end
   local verdicts = {}
   for at = 2, #ARGV, 2 do
     verdicts[at / 2] = every_bit(at, hashes, bits, is_set) and '1' or '0'
@@ -38,12 +38,12 @@ end
 
 if step == 'insert' then
   -- A write that changes nothing and needs no room, so that a full Redis allows the others.
-  redis.call('PERSIST', live)
+  call('PERSIST', live)
   for _, key in ipairs({ live, building }) do
     local hashes, bits = layout(key)
     if hashes then
       for at = 2, #ARGV, 2 do
-        every_bit(at, hashes, bits, function(bit) return redis.call('SETBIT', key, bit, 1) end)
+        every_bit(at, hashes, bits, function(bit) return call('SETBIT', key, bit, 1) end)
       end
     end
   end
@@ -52,12 +52,12 @@ end
 
 local rebuild, length = ARGV[2], tonumber(ARGV[3])
 if string.sub(header(building), 1, #rebuild) ~= rebuild then return 0 end
-if length > 0 and redis.call('STRLEN', upload) ~= length then return 0 end
+if length > 0 and call('STRLEN', upload) ~= length then return 0 end
 if step == 'upload' then
-  redis.call(length == 0 and 'SET' or 'APPEND', upload, ARGV[4])
-  redis.call('PEXPIRE', upload, ARGV[5])
+  call(length == 0 and 'SET' or 'APPEND', upload, ARGV[4])
+  call('PEXPIRE', upload, ARGV[5])
 else
-  redis.call('BITOP', 'OR', live, upload, building)
-  redis.call('DEL', upload, building)
+  call('BITOP', 'OR', live, upload, building)
+  call('DEL', upload, building)
 end
 return 1

@@ -3,7 +3,7 @@
 -- A mark is its head, 1 or 0 for whether it was ever shared, and then per writer a 16-byte
 -- token and the time at which that writer lapses, as 15 digits.
 local HEAD, TOKEN, WRITER = '\193M', 16, 31
-local time = redis.call('TIME')
+local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 local function apply(key, writer, step, bytes, life)
@@ -29,7 +29,7 @@ local function apply(key, writer, step, bytes, life)
   if step == 'put' and not was_shared then
     set(key, bytes, life)
   elseif #others == 0 then
-    redis.call('DEL', key)
+    call('DEL', key)
   else
     set(key, HEAD .. (was_shared and '1' or '0') .. table.concat(others), string.format('%.0f', last - now))
   end

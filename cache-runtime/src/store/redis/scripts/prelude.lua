@@ -1,6 +1,7 @@
--- Runs a command, and returns nil in place of the one error that is expected of it.
-local function tolerate(code, ...)
-  local reply = redis.pcall(...)
+local call, try, type = redis.call, redis.pcall, type
+
+-- Passes on a reply from `try`, with nil in place of the one error that is expected.
+local function tolerate(code, reply)
   if type(reply) ~= 'table' or not reply.err then return reply end
   if not string.find(reply.err, code, 1, true) then error(reply) end
 end
@@ -8,10 +9,10 @@ end
 -- The string at a key, or ''. GETEX counts as a write, so it tracks nothing, a demoted primary
 -- refuses it, and a full Redis lets the rest of the script through.
 local function current(key)
-  return tolerate('WRONGTYPE', 'GETEX', key) or ''
+  return tolerate('WRONGTYPE', try('GETEX', key)) or ''
 end
 
 local function set(key, bytes, life)
-  if life == '0' then redis.call('SET', key, bytes) else redis.call('SET', key, bytes, 'PX', life) end
+  if life == '0' then call('SET', key, bytes) else call('SET', key, bytes, 'PX', life) end
 end
 

@@ -1,22 +1,23 @@
 -- Compare and swap. ARGV: expected head, change, bytes and life, per key; then whether to track.
 -- Returns a character per key: 1 applied, 0 rejected.
-local verdicts = {}
-for i, key in ipairs(KEYS) do
-  local expected, change, bytes, life = unpack(ARGV, 4 * i - 3, 4 * i)
-  if string.sub(current(key), 1, math.max(#expected, 1)) ~= expected then
-    verdicts[i] = '0'
-  else
+local keys, args, verdicts = KEYS, ARGV, {}
+for i = 1, #keys do
+  local key, expected, change = keys[i], args[4 * i - 3], args[4 * i - 2]
+  local found = current(key)
+  if found == expected or (expected ~= '' and string.sub(found, 1, #expected) == expected) then
     verdicts[i] = '1'
     if change == 'set' then
-      set(key, bytes, life)
+      set(key, args[4 * i - 1], args[4 * i])
     elseif change == 'patch' then
-      redis.call('SETRANGE', key, 0, bytes)
-      redis.call('PEXPIRE', key, life, 'GT')
+      call('SETRANGE', key, 0, args[4 * i - 1])
+      call('PEXPIRE', key, args[4 * i], 'GT')
     else
-      redis.call('DEL', key)
+      call('DEL', key)
     end
+  else
+    verdicts[i] = '0'
   end
 end
 -- Read last, because a connection's own write ends its tracking.
-if ARGV[#ARGV] == '1' then redis.call('EXISTS', unpack(KEYS)) end
+if args[#args] == '1' then call('EXISTS', unpack(keys)) end
 return table.concat(verdicts)

@@ -1,0 +1,175 @@
+//! The task behind a link. It merges concurrent callers' steps into round trips, sends the
+//! heartbeats, and gives the connection up when it stops answering.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::Shared;
+use super::batch::{Batch, Request};
+use super::connection::{Connection, NoReply};
+use super::exchange::{Exchange, Health};
+use super::link::Line;
+use crate::store::Fault;
+use crate::time::Instant;
+
+/// Enough to fill a link, and few enough that the last still gets its reply within the timeout.
+const TRIPS_IN_FLIGHT: usize = 8;
+/// On a cluster callers' steps are not merged, so that a slow node delays only its own keys.
+const CLUSTER_STEPS_IN_FLIGHT: usize = 1024;
+/// Timeouts in a row after which the connection is given up.
+const STRIKES: u32 = 3;
+/// Servers and firewalls close idle connections, and the home one is idle even in a busy process.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
+/// Dropping it fails whatever is queued.
+pub(super) struct Queue {
+    requests: UnboundedReceiver<Request>,
+    troubles: UnboundedReceiver<Health>,
+    line: Arc<Line>,
+    strikes: u32,
+    last_strike: Instant,
+}
+
+impl Queue {
+    pub(super) fn new(
+        requests: UnboundedReceiver<Request>,
+        troubles: UnboundedReceiver<Health>,
+        line: Arc<Line>,
+    ) -> Self {
+        Self {
+            requests,
+            troubles,
+            line,
+            strikes: 0,
+            last_strike: Instant::now(),
+        }
+    }
+
+    pub(super) async fn greet(
+        &self,
+        connection: &Connection,
+        shared: &Shared,
+    ) -> Result<(), Fault> {
+        Exchange {
+            connection: &mut connection.clone(),
+            lease: &self.line.lease,
+            shared,
+        }
+        .greet()
+        .await
+    }
+
+    /// Serves until the link is dropped or the connection fails. `on_doubt` hears of trouble early.
+    pub(super) async fn serve(
+        mut self,
+        connection: &Connection,
+        shared: &Shared,
+        on_doubt: impl Fn(),
+    ) -> Result<(), Fault> {
+        let line = self.line.clone();
+        let lease = &*line.lease;
+        *line.spare.lock() = Some(connection.clone());
+        let merges = !connection.is_cluster();
+        let limit = if merges {
+            TRIPS_IN_FLIGHT
+        } else {
+            CLUSTER_STEPS_IN_FLIGHT
+        };
+        let (mut trips, mut heartbeats) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let (mut in_flight, mut was_shared) = (0, false);
+        let mut closed = std::pin::pin!(connection.closed());
+        let mut keep_alive = std::pin::pin!(tokio::time::sleep(KEEP_ALIVE));
+        loop {
+            let health = tokio::select! {
+                biased;
+                Some(health) = heartbeats.next() => health,
+                Some((health, weight)) = trips.next() => {
+                    in_flight -= weight;
+                    line.is_quiet.store(in_flight == 0 && !was_shared, Ordering::Relaxed);
+                    health
+                }
+                Some(health) = self.troubles.recv() => health,
+                () = lease.heartbeat_wanted() => {
+                    let mut connection = connection.clone();
+                    heartbeats.push(async move { Exchange { connection: &mut connection, lease, shared }.heartbeat().await });
+                    continue;
+                }
+                request = self.requests.recv(), if in_flight < limit => {
+                    let Some(request) = request else { break };
+                    line.is_quiet.store(false, Ordering::Relaxed);
+                    if merges && (was_shared || in_flight > 0) {
+                        // Lets the callers that are ready to run join this round trip.
+                        tokio::task::yield_now().await;
+                    }
+                    let batch = self.gather(request, merges);
+                    was_shared = batch.is_shared();
+                    if batch.steps() > 0 {
+                        let weight = if merges { 1 } else { batch.steps() };
+                        in_flight += weight;
+                        let mut connection = connection.clone();
+                        trips.push(async move { (batch.run(Exchange { connection: &mut connection, lease, shared }).await, weight) });
+                    }
+                    continue;
+                }
+                () = &mut keep_alive => {
+                    keep_alive.as_mut().reset(Instant::now() + KEEP_ALIVE);
+                    lease.want_heartbeat();
+                    continue;
+                }
+                () = &mut closed => return Err("the connection was closed".into()),
+            };
+            if self.is_new_strike(health)? {
+                // Whoever is queued has waited too.
+                while merges && self.requests.try_recv().is_ok() {}
+                on_doubt();
+            }
+        }
+        while trips.next().await.is_some() {}
+        Ok(())
+    }
+
+    fn gather(&mut self, first: Request, merges: bool) -> Batch {
+        let mut batch = Batch::default();
+        batch.add(first);
+        while merges
+            && !batch.is_full()
+            && let Ok(request) = self.requests.try_recv()
+        {
+            batch.add(request);
+        }
+        batch
+    }
+
+    /// Any trouble asks for a heartbeat, which tells a bad or slow key from a bad server.
+    fn is_new_strike(&mut self, health: Health) -> Result<bool, Fault> {
+        match health {
+            Health::Good => self.strikes = 0,
+            Health::Broken(fault) => return Err(fault),
+            Health::Doubtful => self.line.lease.want_heartbeat(),
+            // Round trips that were in flight together count once.
+            Health::Silent { sent } if sent < self.last_strike => {}
+            Health::Silent { .. } => {
+                (self.strikes, self.last_strike) = (self.strikes + 1, Instant::now());
+                self.line.lease.want_heartbeat();
+                return if self.strikes < STRIKES {
+                    Ok(true)
+                } else {
+                    Err(NoReply::TimedOut.fault())
+                };
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.line.lease.end();
+        *self.line.spare.lock() = None;
+    }
+}
