@@ -6,7 +6,7 @@ use cache_runtime::{Cache, Mode, cached};
 use cache_tests::deployment::{Cluster, add_user, as_user};
 use cache_tests::filtered::{self, KNOWN, NEW};
 use cache_tests::shops::{LONG, Many, held, ids, save_shop, shop, shops, stored};
-use cache_tests::{Db, Server, connected, eventually, patient};
+use cache_tests::{Db, PATIENCE, Server, connected, eventually, patient};
 
 use crate::tour::{overflow, refusal, tour, until_delivered};
 use crate::traffic::{ROWS, Traffic};
@@ -23,8 +23,10 @@ async fn chains(db: &Db, ids: &[u64]) -> Many {
 }
 
 async fn pair(cluster: &Cluster) -> [Cache; 2] {
+    // While slots move, a release can be lost, so locks must lapse as they usually do.
+    let builder = || Cache::builder().timeout(PATIENCE);
     // One address is enough to find the others.
-    let build = |seed: usize| connected(patient().cluster([cluster.nodes[seed].url()]).unwrap());
+    let build = |seed: usize| connected(builder().cluster([cluster.nodes[seed].url()]).unwrap());
     [build(0).await, build(1).await]
 }
 

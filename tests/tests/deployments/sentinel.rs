@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use cache_runtime::{Builder, Cache, Mode};
 use cache_tests::deployment::{SERVICE, Sentinel, replica_of};
 use cache_tests::shops::{save_shop, shop, until_local};
-use cache_tests::{Db, Proxy, Server, connected, eventually, patient};
+use cache_tests::{Db, Proxy, Server, connected, eventually, patient, stays_pending};
 
 use crate::tour::{refusal, until_delivered};
 use crate::traffic::{Traffic, assert_recovered};
@@ -114,6 +114,19 @@ async fn a_replaced_primary_is_not_trusted_although_it_still_takes_writes() {
     assert_eq!(here.scope(shop(db, 1)).await, Ok(db.row(1)));
     assert_eq!(here.stats().mode, Mode::Tracking);
     group.primary.run(&["SET", "still", "a primary"]);
+}
+
+#[tokio::test]
+async fn a_failover_ends_the_attempt_to_reach_a_frozen_primary() {
+    let group = Group::start();
+    group.primary.freeze();
+    let builder = patient().timeout(Duration::from_mins(10));
+    let cache = builder
+        .sentinel([group.sentinels[2].url()], SERVICE)
+        .unwrap();
+    assert!(stays_pending(cache.ready()).await);
+    group.sentinels[2].force_failover();
+    until_on(&group.replica, &cache).await;
 }
 
 #[tokio::test]

@@ -75,7 +75,9 @@ impl Traffic {
     pub async fn stop(mut self) -> Report {
         self.flow().await;
         self.shared.is_over.store(true, SeqCst);
-        self.thread.take().unwrap().join().unwrap();
+        let thread = self.thread.take().unwrap();
+        eventually(async || thread.is_finished()).await;
+        thread.join().unwrap();
         *self.shared.report.lock().unwrap()
     }
 }

@@ -30,7 +30,7 @@ impl Outage {
         match self {
             Self::Killed => server.kill(),
             Self::Frozen => server.freeze(),
-            Self::Slow => proxy.delay_replies(Duration::from_millis(300)),
+            Self::Slow => proxy.delay_replies(Duration::from_millis(600)),
             Self::Silent => proxy.go_silent(),
             Self::Disconnecting => proxy.refuse(),
             Self::ReadOnly => server.run(&["REPLICAOF", "127.0.0.1", &nowhere.port().to_string()]),

@@ -48,13 +48,17 @@ struct Reached<'a> {
 
 impl Deployment {
     async fn reach<'a>(&'a self, shared: &'a Shared) -> Result<Reached<'a>, Fault> {
-        let on_server = async |client: Client, failover| {
-            let connection = shared.within_connect_timeout(async {
+        let on_server = async |client: Client, mut failover: BoxFuture<'a, Fault>| {
+            let connect = shared.within_connect_timeout(async {
                 let connection = Connection::open(&client, shared).await?;
                 connection.unless_in_cluster().await
             });
+            let connection = tokio::select! {
+                connected = connect => connected?,
+                fault = &mut failover => return Err(fault),
+            };
             Ok(Reached {
-                connection: connection.await?,
+                connection,
                 client: Some(client),
                 failover,
             })
