@@ -14,7 +14,7 @@ use crate::codec::Stop;
 
 /// `None` if the value fails to serialize or nests too deep.
 pub(super) fn hash<T: Serialize + ?Sized>(value: &T) -> Option<blake3::Hash> {
-    let mut out = Vec::with_capacity(128);
+    let mut out = Vec::with_capacity(256);
     Canonical::at(&mut out, 0).write(value).ok()?;
     Some(blake3::hash(&out))
 }
@@ -63,9 +63,15 @@ impl<'a> Canonical<'a> {
         value.serialize(self)
     }
 
+    #[inline]
     fn put(&mut self, tag: Tag, body: &[u8]) {
-        self.out.push(tag as u8);
-        self.out.extend((body.len() as u64).to_le_bytes());
+        // Short lengths keep a usual struct within one block of the hash.
+        if let Ok(short @ ..=254) = u8::try_from(body.len()) {
+            self.out.extend([tag as u8, short]);
+        } else {
+            self.out.extend([tag as u8, u8::MAX]);
+            self.out.extend((body.len() as u64).to_le_bytes());
+        }
         self.out.extend(body);
     }
 

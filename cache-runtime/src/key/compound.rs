@@ -4,9 +4,13 @@
 use std::ops::Range;
 
 use serde::ser::{self, Serialize};
+use smallvec::SmallVec;
 
 use super::canonical::{Canonical, Tag};
 use crate::codec::Stop;
+
+/// Holds the fields of a usual struct without allocating.
+type Few<T> = SmallVec<[T; 8]>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Order {
@@ -37,7 +41,7 @@ pub(super) struct Compound<'a> {
     depth: usize,
     order: Order,
     /// Where in `out` each entry's key lies, if the entries are to be sorted.
-    keys: Vec<Range<usize>>,
+    keys: Few<Range<usize>>,
 }
 
 impl<'a> Compound<'a> {
@@ -46,7 +50,7 @@ impl<'a> Compound<'a> {
             out,
             depth,
             order,
-            keys: Vec::new(),
+            keys: Few::new(),
         }
     }
 
@@ -73,22 +77,25 @@ impl<'a> Compound<'a> {
         self.value(value)
     }
 
-    #[expect(clippy::unnecessary_wraps, reason = "ends the serializer's methods")]
-    pub(super) fn close(self) -> Result<(), Stop> {
-        if let [first, rest @ ..] = self.keys.as_slice() {
-            let ends = rest.iter().map(|key| key.start).chain([self.out.len()]);
-            let mut entries: Vec<_> = (self.keys.iter().zip(ends))
-                .map(|(key, end)| (&self.out[key.clone()], &self.out[key.start..end]))
-                .collect();
-            // Stable, as the order among equal keys can matter.
-            entries.sort_by_key(|&(key, _)| key);
-            let sorted: Vec<u8> = entries
-                .iter()
-                .flat_map(|&(_, entry)| entry)
-                .copied()
-                .collect();
-            self.out[first.start..].copy_from_slice(&sorted);
+    /// Appends the entries in the order of their keys, then drops the originals.
+    fn sort(&mut self) {
+        let [first, rest @ ..] = self.keys.as_slice() else {
+            return;
+        };
+        let unsorted = first.start..self.out.len();
+        let ends = rest.iter().map(|key| key.start).chain([unsorted.end]);
+        let mut entries: Few<_> = self.keys.iter().zip(ends).collect();
+        // Stable, as the order among equal keys can matter.
+        entries.sort_by_key(|(key, _)| &self.out[key.start..key.end]);
+        for (key, end) in entries {
+            self.out.extend_from_within(key.start..end);
         }
+        self.out.drain(unsorted);
+    }
+
+    #[expect(clippy::unnecessary_wraps, reason = "ends the serializer's methods")]
+    pub(super) fn close(mut self) -> Result<(), Stop> {
+        self.sort();
         self.out.push(Tag::End as u8);
         Ok(())
     }

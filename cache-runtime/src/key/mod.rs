@@ -78,7 +78,8 @@ impl Key {
         match canonical::hash(value) {
             Some(hash) => {
                 self.push_text("%#");
-                self.push_text(&hash.to_hex());
+                let digits = hash.as_bytes().map(|byte| hex(byte, b"0123456789abcdef"));
+                self.text.extend_from_slice(digits.as_flattened());
             }
             None => self.broken = true,
         }
@@ -103,6 +104,11 @@ impl Key {
     fn as_text(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(&self.text)
     }
+}
+
+#[inline]
+fn hex(byte: u8, digits: &[u8; 16]) -> [u8; 2] {
+    [byte >> 4, byte & 0xF].map(|digit| digits[usize::from(digit)])
 }
 
 impl fmt::Display for Key {

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Write};
 
 use serde::ser::{Impossible, Serialize, SerializeTuple, Serializer};
 
-use super::{Key, MAX_DEPTH, MAX_PART_BYTES};
+use super::{Key, MAX_DEPTH, MAX_PART_BYTES, hex};
 use crate::codec::{Stop, is_json};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +56,6 @@ impl<'a> Plain<'a> {
         if text.len() > MAX_PART_BYTES {
             return Err(Stop);
         }
-        // A fold has no early exit, so it is vectorised.
         if text.bytes().fold(false, |any, byte| any | may_escape(byte)) {
             escape(text, self.key);
         } else {
@@ -77,17 +76,18 @@ fn may_escape(byte: u8) -> bool {
 }
 
 fn escape(text: &str, key: &mut Key) {
-    let hex = |digit: u8| b"0123456789ABCDEF"[usize::from(digit)];
-    let mut buffer = [0; 4];
-    for character in text.chars() {
-        let bytes = character.encode_utf8(&mut buffer).bytes();
-        if character.is_control() || matches!(character, ':' | '%' | '{' | '}') {
-            key.text
-                .extend(bytes.flat_map(|byte| [b'%', hex(byte >> 4), hex(byte & 0xF)]));
-        } else {
-            key.text.extend(bytes);
+    let mut copied = 0;
+    for (at, special) in
+        text.match_indices(|c: char| c.is_control() || matches!(c, ':' | '%' | '{' | '}'))
+    {
+        key.push_text(&text[copied..at]);
+        for byte in special.bytes() {
+            key.text.push(b'%');
+            key.text.extend(hex(byte, b"0123456789ABCDEF"));
         }
+        copied = at + special.len();
     }
+    key.push_text(&text[copied..]);
 }
 
 impl Write for Plain<'_> {

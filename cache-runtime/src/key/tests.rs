@@ -89,14 +89,14 @@ fn the_hashed_form_is_pinned() {
         f: Filter::Named("hi".into()),
     };
     let canonical = b"{\
-        s\x01\0\0\0\0\0\0\0a[-\x02\0\0\0\0\0\0\0\x02\x01n\x01\0\0\0\0\0\0\0\0.\
-        s\x01\0\0\0\0\0\0\0fv\x05\0\0\0\0\0\0\0Nameds\x02\0\0\0\0\0\0\0hi\
-        s\x01\0\0\0\0\0\0\0z[b\x01\0\0\0\0\0\0\0\x01f\x08\0\0\0\0\0\0\0\0\0\0\0\0\0\xF0\x3F\
-        u\0\0\0\0\0\0\0\0..";
-    assert_eq!(
-        part(&query),
-        format!("%#{}", blake3::hash(canonical)).as_str()
-    );
+        s\x01a[-\x02\x02\x01n\x01\0.\
+        s\x01fv\x05Nameds\x02hi\
+        s\x01z[b\x01\x01f\x08\0\0\0\0\0\0\xF0\x3Fu\0..";
+    let long = [b"s\xFF\xFF\0\0\0\0\0\0\0".as_slice(), &[b'x'; 255]].concat();
+    let key_of = |bytes: &[u8]| Key::from(format!("%#{}", blake3::hash(bytes)));
+
+    assert_eq!(part(&query), key_of(canonical));
+    assert_eq!(part(&"x".repeat(255)), key_of(&long));
 }
 
 #[test]
