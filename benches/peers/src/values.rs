@@ -38,7 +38,7 @@ impl Row {
             name: "The Copper Kettle Tea House".into(),
             address: "118 Harbour Street, second floor".into(),
             city: "Wellington".into(),
-            image: "https://images.example.com/shops/copper-kettle/front.jpg".into(),
+            image: "https://images.example.com/shops/copper-kettle/front-window.jpg".into(),
             hours: "Mon-Sat 08:00-22:00".into(),
             rating: 4.7,
             price: 1850,
