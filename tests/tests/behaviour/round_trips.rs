@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cache_runtime::Cache;
-use cache_tests::shops::{held, ids, listed_shop, put_shop, save_shop, shop, shops};
+use cache_tests::shops::{WINDOW, held, ids, listed_shop, put_shop, save_shop, shop, shops};
 use cache_tests::{Db, Linked};
 use tokio::time::{Instant, sleep};
 
@@ -86,14 +86,12 @@ async fn evicting_a_tag_touches_none_of_its_entries() {
 
 /// The paused clock makes the count exact: only the cache's own waits take time.
 #[tokio::test(start_paused = true)]
-async fn a_write_waits_at_most_one_window_and_its_body_counts_towards_it() {
-    const WINDOW: Duration = Duration::from_millis(5);
-
+async fn a_write_waits_one_window_and_its_body_counts_towards_it() {
     let (db, cache) = (Db::leaked(), Cache::memory());
     let began = Instant::now();
     let keys = (0..1000).map(|id| format!("shop:{id}"));
     cache.evict_all(keys).await.unwrap();
-    assert!(began.elapsed() < 2 * WINDOW);
+    assert!((WINDOW..2 * WINDOW).contains(&began.elapsed()));
 
     let (statement, writer) = held(&db.before_commit, &cache, save_shop(db, 1)).await;
     sleep(2 * WINDOW).await;
