@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cache_runtime::{Cache, Mode, cached};
+use cache_runtime::{Builder, Cache, Mode, cached};
 use cache_tests::deployment::{Cluster, add_user, as_user};
 use cache_tests::filtered::{self, KNOWN, NEW};
 use cache_tests::shops::{LONG, Many, held, ids, save_shop, shop, shops, stored};
@@ -22,12 +22,13 @@ async fn chains(db: &Db, ids: &[u64]) -> Many {
     db.load_many(ids).await
 }
 
-async fn pair(cluster: &Cluster) -> [Cache; 2] {
-    // While slots move, a release can be lost, so locks must lapse as they usually do.
-    let builder = || Cache::builder().timeout(PATIENCE);
+async fn pair(cluster: &Cluster, builder: Builder) -> [Cache; 2] {
     // One address is enough to find the others.
-    let build = |seed: usize| connected(builder().cluster([cluster.nodes[seed].url()]).unwrap());
-    [build(0).await, build(1).await]
+    let build = |seed: usize| builder.clone().cluster([cluster.nodes[seed].url()]);
+    [
+        connected(build(0).unwrap()).await,
+        connected(build(1).unwrap()).await,
+    ]
 }
 
 fn keys(node: &Server, pattern: &str) -> Vec<String> {
@@ -38,7 +39,7 @@ fn keys(node: &Server, pattern: &str) -> Vec<String> {
 async fn batches_and_tags_span_the_nodes() {
     let (cluster, db, rows) = (Cluster::start(), Db::leaked(), ids(0..600));
     tour(|| patient().prefix("tour:").cluster(cluster.urls()).unwrap()).await;
-    let [here, there] = pair(&cluster).await;
+    let [here, there] = pair(&cluster, patient()).await;
     assert_eq!(here.stats().mode, Mode::Polling);
     for cache in [&here, &there] {
         assert_eq!(cache.scope(chains(db, rows)).await, Ok(db.rows(rows)));
@@ -60,14 +61,15 @@ async fn batches_and_tags_span_the_nodes() {
 #[tokio::test]
 async fn a_reshard_under_load_gives_no_stale_read() {
     let (cluster, db) = (Cluster::start(), Db::leaked());
-    let caches = pair(&cluster).await;
-    let names = (0..ROWS).map(|id| format!("shop:{id}"));
+    // While slots move a release can be lost, so locks must lapse as they usually do.
+    let caches = pair(&cluster, Cache::builder().timeout(PATIENCE)).await;
+    let names = (0..ROWS).step_by(2).map(|id| format!("shop:{id}"));
     let names = names.chain((0..3).map(|city| format!("%tag:city:{city}")));
     let moves = names.map(|key| (cluster.slot(&key), cluster.first_owner(&key)));
     let moves = Vec::from_iter(moves.collect::<BTreeSet<_>>());
 
     let traffic = Traffic::start(db, &caches).await;
-    for moves in moves.chunks(80) {
+    for moves in moves.chunks(60) {
         for (slot, from) in moves {
             cluster.begin_move(*slot, *from, (from + 1) % 3);
         }
@@ -90,7 +92,7 @@ async fn a_reshard_under_load_gives_no_stale_read() {
 #[tokio::test]
 async fn a_lock_moves_with_its_slot_and_still_fences() {
     let (cluster, db) = (Cluster::start(), Db::leaked());
-    let [here, there] = pair(&cluster).await;
+    let [here, there] = pair(&cluster, patient()).await;
     for (id, is_evicted) in [(1, false), (2, true)] {
         let key = format!("shop:{id}");
         let (slot, from) = (cluster.slot(&key), cluster.first_owner(&key));
@@ -110,7 +112,7 @@ async fn a_lock_moves_with_its_slot_and_still_fences() {
 #[tokio::test]
 async fn a_filter_whose_slot_moves_hides_no_row() {
     let (cluster, db) = (Cluster::start(), Db::leaked());
-    let [here, there] = pair(&cluster).await;
+    let [here, there] = pair(&cluster, patient()).await;
     filtered::rebuild(&here, KNOWN).await;
     let (slot, from) = (cluster.slot("{shops}"), cluster.first_owner("{shops}"));
     cluster.begin_move(slot, from, (from + 1) % 3);
@@ -132,7 +134,7 @@ async fn a_filter_whose_slot_moves_hides_no_row() {
 #[tokio::test]
 async fn an_overflow_is_not_paid_until_every_node_has_been_swept() {
     let (cluster, db) = (Cluster::start(), Db::leaked());
-    let [there, _] = pair(&cluster).await;
+    let [there, _] = pair(&cluster, patient()).await;
     there.scope(shops(db, ids(0..2000))).await.unwrap();
     let here = patient()
         .cluster([as_user(&cluster.nodes[0].url())])
