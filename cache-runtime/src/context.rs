@@ -45,8 +45,10 @@ static OUTERMOST: Context = Context {
 
 impl Context {
     #[inline]
-    pub(crate) fn with<T>(read: impl Fn(&Self) -> T) -> T {
-        CONTEXT.try_with(&read).unwrap_or_else(|_| read(&OUTERMOST))
+    pub(crate) fn with<T>(mut read: impl FnMut(&Self) -> T) -> T {
+        CONTEXT
+            .try_with(&mut read)
+            .unwrap_or_else(|_| read(&OUTERMOST))
     }
 
     #[inline]

@@ -117,7 +117,7 @@ mod tests {
             bits: 1000,
         };
         let bits: Vec<_> = layout
-            .bits_of(Member((0xFFFF_0000_0000_0BB9 << 64) | 2999))
+            .bits_of(Member((0xFFFF_0000_0000_0BB9 << 64) | 0x0BB7))
             .collect();
         // Positions 999, 0, 2 and 6: the stride starts at 3001 mod 1000 and grows by 1, then 2.
         assert_eq!(bits, [(146, 0x01), (22, 0x80), (22, 0x20), (22, 0x02)]);

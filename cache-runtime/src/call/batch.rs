@@ -6,8 +6,9 @@ use std::pin::{Pin, pin};
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 
-use super::cached::{Cached, Start, Target, prepare, spawn_refresh};
+use super::load::{prepare, spawn_refresh};
 use super::storing::{Storing, restore};
+use super::{Cached, Target};
 use crate::Key;
 use crate::codec::Value;
 use crate::context::Context;
@@ -68,17 +69,13 @@ where
                     tags: &tags,
                     member,
                 };
-                match self.try_copy(&context, engine, target, began) {
-                    Start::Hit(row) => Source::Known(row),
-                    Start::Uncached => Source::Uncached,
-                    Start::Read(lapsed) => {
-                        let new_read =
-                            || Box::new(self.read(&context, engine, self.inline_expiry(), began));
-                        target
-                            .add_to(batch.read.get_or_insert_with(new_read), lapsed)
-                            .map_or(Source::Uncached, Source::Read)
-                    }
-                }
+                let mut hit = None;
+                let Err(miss) = self.try_copy(&context, engine, target, began, &mut hit) else {
+                    return Source::Known(hit.flatten());
+                };
+                let new_read = || self.read(&context, engine, self.inline_expiry(), began);
+                let place = target.add_to(batch.read.get_or_insert_with(new_read), miss);
+                place.map_or(Source::Uncached, Source::Read)
             });
             batch.ids.push((id, source));
         }

@@ -2,10 +2,13 @@
 
 mod batch;
 mod cached;
+mod load;
+mod start;
 mod storing;
 mod write;
 
 pub use self::batch::Batch;
-pub use self::cached::{Cached, Target};
+pub use self::cached::Cached;
+pub use self::start::Target;
 pub use self::storing::{EMPTY_TTL_LIMIT, Storing, Ttl};
 pub use self::write::Write;

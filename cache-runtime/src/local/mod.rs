@@ -156,7 +156,11 @@ impl Local {
     }
 
     #[inline]
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "any bits of a hash will do"
+    )]
     fn shard(&self, key: &[u8]) -> &Shard {
-        &self.shards[(self.sharding.hash_one(key) % SHARDS as u64) as usize]
+        &self.shards[self.sharding.hash_one(key) as usize % SHARDS]
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::judge::{TakeOver, Verdict, judge};
-use super::{Evidence, Load, Read, State};
+use super::{Evidence, Load, Progress, Read, State};
 use crate::entry::{Head, Kind};
 use crate::flight::Landing;
 use crate::local::{AnyValue, Watch};
@@ -21,7 +21,8 @@ use crate::upkeep::Backlog;
 /// What is left to do once every key has been judged.
 #[derive(Default)]
 pub(super) struct Sequel {
-    pub(super) take_overs: Vec<(usize, Op)>,
+    pub(super) was_tracked: bool,
+    take_overs: Vec<(usize, Op)>,
     releases: Vec<(Name, Release)>,
     /// One time for all the keys that are blocked, so that they are retried together.
     pub(super) retry_at: Option<Instant>,
@@ -39,11 +40,14 @@ impl Read {
             }
         }
         let mut tags = Tags::new(places.iter().flat_map(|place| &self.slots[*place].tags));
-        let track = self.reader.keeps_copies
-            || places
-                .iter()
-                .any(|place| self.slots[*place].has_met_obstacle);
-        let expect = self.guess();
+        let track = self.reader.keeps_copies || self.progress == Progress::Blocked;
+        let follows_forecast = self.follows_forecast();
+        let expect = if follows_forecast {
+            self.guess()
+        } else {
+            Expect::Either
+        };
+        self.progress = self.progress.max(Progress::LookedUp);
         let claim = |place: &usize| {
             let slot = &mut self.slots[*place];
             slot.lock
@@ -71,12 +75,15 @@ impl Read {
             tags,
             now: self.engine.store.now(),
         };
-        let mut sequel = Sequel::default();
+        let mut sequel = Sequel {
+            was_tracked: track,
+            ..Sequel::default()
+        };
         for (place, answer) in places.into_iter().zip(answers) {
             if is_unsent {
                 self.slots[place].lock = None;
             }
-            if self.follows_forecast() {
+            if follows_forecast {
                 self.reader
                     .counters
                     .forecast
@@ -88,7 +95,7 @@ impl Read {
                 self.settle(place, answer, &evidence, &mut sequel);
             }
         }
-        self.has_looked = true;
+
         Backlog::release(&self.engine, sequel.releases);
         if !sequel.take_overs.is_empty() {
             Box::pin(self.take_over(sequel.take_overs)).await;
@@ -97,12 +104,11 @@ impl Read {
 
     /// Only a first lookup guesses. A batch with local copies to make never does.
     fn follows_forecast(&self) -> bool {
-        !self.has_looked && (self.slots.len() == 1 || !self.reader.keeps_copies)
+        self.progress == Progress::Begun && (self.slots.len() == 1 || !self.reader.keeps_copies)
     }
 
     fn guess(&self) -> Expect {
         match self.reader.counters.forecast.expects() {
-            _ if !self.follows_forecast() => Expect::Either,
             // Local copies leave Redis mostly misses, which must not take a third round trip.
             Expect::Entry if self.reader.keeps_copies => Expect::Either,
             Expect::Gap if self.slots.len() > 1 => Expect::Either,
@@ -134,7 +140,7 @@ impl Read {
         match (&verdict, &answer.outcome) {
             (Some(Verdict::Won), _) => {}
             (_, Outcome::Applied | Outcome::Failed(_)) => {
-                slot.unlock(&self.engine, &mut sequel.releases, Lock::release)
+                slot.unlock(&self.engine, &mut sequel.releases, Lock::release);
             }
             _ => slot.lock = None,
         }

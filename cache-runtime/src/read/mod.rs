@@ -86,13 +86,21 @@ pub(crate) struct Read {
     slots: Vec<Slot>,
     /// Some key has a local copy that could not be served at once.
     pub(crate) has_lapsed_copy: bool,
-    has_looked: bool,
+    progress: Progress,
     /// A heartbeat has used up this call's patience with the store.
     is_store_silent: bool,
     alarm: Option<Arc<Notify>>,
     backoff: Option<Box<ExponentialBackoff>>,
     refresh_permit: Option<OwnedSemaphorePermit>,
     load_began: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Progress {
+    Begun,
+    LookedUp,
+    /// It has met a lock or a mark, so it asks for pushes even if it keeps no copies.
+    Blocked,
 }
 
 /// One key of a read.
@@ -107,7 +115,7 @@ struct Slot {
     lock: Option<Lock>,
     renewal: Option<Renewal>,
     has_waited: bool,
-    has_met_obstacle: bool,
+
     /// Its turn lets it load although another caller holds the lock, however many lookups it takes.
     overtakes: bool,
     /// This process owes an eviction of the key or one of its tags.
@@ -158,7 +166,7 @@ impl Read {
             began,
             slots: Vec::new(),
             has_lapsed_copy: false,
-            has_looked: false,
+            progress: Progress::Begun,
             is_store_silent: false,
             alarm: None,
             backoff: None,
@@ -185,7 +193,7 @@ impl Read {
             if std::mem::take(&mut self.has_lapsed_copy) {
                 Box::pin(self.revive_copies()).await;
             }
-            if self.reader.bloom.is_some() && !self.has_looked {
+            if self.reader.bloom.is_some() && self.progress == Progress::Begun {
                 Box::pin(self.ask_filter()).await;
             }
             loop {
@@ -333,7 +341,7 @@ impl Slot {
             lock: None,
             renewal: None,
             has_waited: false,
-            has_met_obstacle: false,
+
             overtakes: false,
             distrusts_store: false,
             lost_races: 0,

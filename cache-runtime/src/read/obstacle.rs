@@ -6,7 +6,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 
 use super::lookup::Sequel;
-use super::{Load, Read, State};
+use super::{Load, Progress, Read, State};
 use crate::entry::Head;
 use crate::flight::Turn;
 use crate::local::Watch;
@@ -80,9 +80,8 @@ impl Read {
     ) {
         let slot = &mut self.slots[place];
         slot.count_wait(&self.reader);
-        let was_tracked = self.reader.keeps_copies || slot.has_met_obstacle;
-        slot.has_met_obstacle = true;
-        if !was_tracked {
+        self.progress = Progress::Blocked;
+        if !sequel.was_tracked {
             // Looks again at once, this time asking for a push.
             return;
         }

@@ -51,7 +51,7 @@ async fn repeat(engine: Weak<Engine>, pass: Pass, poked: Arc<Notify>) {
             Next::WhenPoked => poked.notified().await,
             Next::After(pause) => tokio::time::sleep(pause).await,
             Next::WhenPokedOrAfter(pause) => {
-                _ = tokio::time::timeout(pause, poked.notified()).await
+                _ = tokio::time::timeout(pause, poked.notified()).await;
             }
         }
     }

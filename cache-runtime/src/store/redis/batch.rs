@@ -45,6 +45,15 @@ pub(super) fn split(ops: Vec<Op>, mut send: impl FnMut(Vec<Op>)) {
 }
 
 impl Batch {
+    pub(super) fn with_room(requests: usize) -> Self {
+        let room = requests.min(MOST_STEPS);
+        Self {
+            ops: Vec::with_capacity(room),
+            bytes: 0,
+            askers: Vec::with_capacity(room),
+        }
+    }
+
     pub(super) fn steps(&self) -> usize {
         self.ops.len()
     }
@@ -65,7 +74,9 @@ impl Batch {
         };
         if !(asker.as_ref().is_some_and(Asker::is_closed) && claims()) {
             self.askers.push((asker, ops.len()));
-            ops.into_iter().for_each(|op| self.push(op));
+            for op in ops {
+                self.push(op);
+            }
         }
     }
 

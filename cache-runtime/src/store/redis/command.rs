@@ -168,7 +168,7 @@ impl Group {
                 }
                 return Ok(());
             }
-            (Family::ClaimOrRead, Value::Nil) => smallvec![b'1'],
+
             // A full Redis or another type. The claim is asked again, in the form that can tell.
             (Family::ClaimOrRead, Value::ServerError(error))
                 if matches!(error.code(), "OOM" | "WRONGTYPE") =>
@@ -196,7 +196,9 @@ impl Group {
             (Family::Claim, Value::ServerError(error)) if error.code() == "OOM" => {
                 smallvec![b'!'; count]
             }
-            (Family::Claim, Value::Okay) | (Family::Bloom, Value::Int(1)) => smallvec![b'1'],
+            (Family::Claim, Value::Okay)
+            | (Family::ClaimOrRead, Value::Nil)
+            | (Family::Bloom, Value::Int(1)) => smallvec![b'1'],
             (Family::Claim, Value::Nil) | (Family::Bloom, Value::Int(0)) => smallvec![b'0'],
             (_, Value::ServerError(error)) => return Err(error.to_string().into()),
             _ => return Err("the reply has an unexpected shape".into()),

@@ -106,7 +106,7 @@ impl Link {
         // So that this caller's next step does not overtake these.
         self.line.is_quiet.store(false, Ordering::Relaxed);
         batch::split(ops, |ops| {
-            _ = self.requests.send(Request { ops, asker: None })
+            _ = self.requests.send(Request { ops, asker: None });
         });
     }
 }
@@ -122,9 +122,9 @@ impl Trip {
                         |_| vec![Outcome::Failed("the connection stopped answering".into()); steps];
                     let outcomes = reply.await.unwrap_or_else(dropped);
                     if all.is_empty() {
-                        all = outcomes
+                        all = outcomes;
                     } else {
-                        all.extend(outcomes)
+                        all.extend(outcomes);
                     }
                 }
                 all

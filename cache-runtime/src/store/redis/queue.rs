@@ -134,7 +134,7 @@ impl Queue {
     }
 
     fn gather(&mut self, first: Request, merges: bool) -> Batch {
-        let mut batch = Batch::default();
+        let mut batch = Batch::with_room(1 + if merges { self.requests.len() } else { 0 });
         batch.add(first);
         while merges
             && !batch.is_full()

@@ -1,0 +1,168 @@
+//! How far a call gets without waiting: to a local copy, or to the start of a read.
+
+use std::sync::{Arc, Once};
+
+use super::Cached;
+use super::storing::{Storing, restore};
+use crate::codec::Value;
+use crate::context::{Context, Reads};
+use crate::engine::Engine;
+use crate::key::Member;
+use crate::read::{OnExpiry, Read, Reader};
+use crate::time::{Instant, LONGEST};
+use crate::{Error, Key, name};
+
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub key: &'a Key,
+    pub tags: &'a [Key],
+    pub member: Option<Member>,
+}
+
+pub(super) enum Start<V> {
+    Hit(V),
+    Read(Box<Read>),
+    Uncached,
+}
+
+/// What to do when no local copy was served.
+#[derive(Clone, Copy)]
+pub(super) enum Miss {
+    Read,
+    /// There is a copy, which a heartbeat may make current.
+    Revive,
+    RunUncached,
+}
+
+impl<V: Value> Cached<'_, V> {
+    #[inline]
+    pub(super) fn start(&self, target: Target<'_>, on_expiry: OnExpiry) -> Start<V> {
+        // Not returned from the closures: each layer would copy a large row.
+        let mut hit = None;
+        let read = Context::with(|context| self.start_in(context, target, on_expiry, &mut hit));
+        match (hit, read) {
+            (Some(value), _) => Start::Hit(value),
+            (None, Some(read)) => Start::Read(read),
+            (None, None) => Start::Uncached,
+        }
+    }
+
+    /// Compiled once for each type of value, and not for each function and context.
+    #[inline(never)]
+    fn start_in(
+        &self,
+        context: &Context,
+        target: Target<'_>,
+        on_expiry: OnExpiry,
+        hit: &mut Option<V>,
+    ) -> Option<Box<Read>> {
+        let engine = self.engine(context)?;
+        let began = Instant::now();
+        let miss = self.try_copy(context, engine, target, began, hit).err()?;
+        let mut read = self.read(context, engine, on_expiry, began);
+        target.add_to(&mut read, miss).map(|_| read)
+    }
+
+    /// `None` if calls run uncached here.
+    #[inline]
+    pub(super) fn engine<'c>(&'c self, context: &'c Context) -> Option<&'c Arc<Engine>> {
+        let Some(cache) = self.cache.or_else(|| context.cache()) else {
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| {
+                tracing::warn!("cached functions run uncached: {}", Error::NotInstalled)
+            });
+            return None;
+        };
+        cache
+            .engine
+            .as_ref()
+            .filter(|_| !self.is_uncached && context.reads != Reads::Uncached)
+    }
+
+    /// The hit path, which fills `hit`. It allocates nothing but the clone.
+    #[inline]
+    pub(super) fn try_copy(
+        &self,
+        context: &Context,
+        engine: &Engine,
+        target: Target<'_>,
+        began: Instant,
+        hit: &mut Option<V>,
+    ) -> Result<(), Miss> {
+        let key = target
+            .key
+            .bytes()
+            .filter(|key| !context.is_busy(key, target.tags))
+            .ok_or(Miss::RunUncached)?;
+        if !self.keeps_copies || context.reads != Reads::Cached {
+            return Err(Miss::Read);
+        }
+        let Storing {
+            template,
+            fingerprint,
+            lifetime,
+            ..
+        } = &self.storing;
+        let found = engine.local.read(key, |copy| {
+            let value = copy.value.value.downcast_ref::<V>()?;
+            let has_tag = |tag| copy.tags.iter().any(|watch| name::is_tag(&watch.key, tag));
+            if !(copy.suits(*fingerprint, lifetime.is_logical) && target.tags.iter().all(has_tag)) {
+                return None;
+            }
+            if !copy.is_current(began) {
+                return copy.is_unchanged(began).then_some(Err(Miss::Revive));
+            }
+            if std::ptr::eq(copy.counters.template, *template)
+                || copy.counters.template == *template
+            {
+                copy.count_hit(&copy.counters);
+            } else {
+                copy.count_hit(&engine.templates.counters(template));
+            }
+            if !copy.is_quick_to_clone() {
+                return Some(Ok(Some(copy.value.clone())));
+            }
+            *hit = Some(value.clone());
+            Some(Ok(None))
+        });
+        if let Some(large) = found.ok_or(Miss::Read)?? {
+            *hit = Some(restore(large));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    pub(super) fn read(
+        &self,
+        context: &Context,
+        engine: &Arc<Engine>,
+        on_expiry: OnExpiry,
+        began: Instant,
+    ) -> Box<Read> {
+        let reader = Reader {
+            codec: Storing::<V>::CODEC,
+            fingerprint: self.storing.fingerprint,
+            counters: engine.templates.counters(self.storing.template),
+            on_expiry,
+            patience: self.patience.min(LONGEST),
+            tag_life: self.storing.tag_life(),
+            keeps_copies: self.keeps_copies && engine.settings.local_bytes > 0,
+            is_forced: context.reads == Reads::Reloaded,
+            bloom: self.bloom,
+        };
+        Box::new(Read::new(engine.clone(), reader, began))
+    }
+}
+
+impl Target<'_> {
+    /// Returns its place in the read, or `None` if it runs uncached.
+    pub(super) fn add_to(self, read: &mut Read, miss: Miss) -> Option<usize> {
+        match miss {
+            Miss::Read => {}
+            Miss::Revive => read.has_lapsed_copy = true,
+            Miss::RunUncached => return None,
+        }
+        let tags = self.tags.iter().map(name::of_tag).collect::<Option<_>>()?;
+        Some(read.add(name::of_key(self.key)?, tags, self.member))
+    }
+}
