@@ -187,20 +187,17 @@ pub async fn redis_hit_crowd(bench: &Bench) -> Result<Vec<Line>> {
 }
 
 pub async fn miss(bench: &Bench) -> Result<Vec<Line>> {
-    let line = misses(bench, "cold miss, one caller", &bench.setup(), Callers::One).await?;
-    let unlocked = against_unlocked(&line, Callers::One);
-    Ok(vec![line.goal(Goal::Lead(2.0)).charted(), unlocked])
+    misses_by_lock(bench, "cold miss, one caller", Callers::One).await
 }
 
 pub async fn miss_crowd(bench: &Bench) -> Result<Vec<Line>> {
-    let line = misses(
-        bench,
-        "cold misses, 64 tasks",
-        &bench.setup(),
-        Callers::Crowd,
-    )
-    .await?;
-    let unlocked = against_unlocked(&line, Callers::Crowd);
+    misses_by_lock(bench, "cold misses, 64 tasks", Callers::Crowd).await
+}
+
+async fn misses_by_lock(bench: &Bench, work: &str, callers: Callers) -> Result<Vec<Line>> {
+    let line = misses(bench, work, &bench.setup(), callers).await?;
+    let work = "the same, against peers that take no lock";
+    let unlocked = narrowed(&line, work, callers, |name| !name.locks());
     Ok(vec![line.goal(Goal::Lead(2.0)).charted(), unlocked])
 }
 
@@ -224,15 +221,6 @@ pub async fn miss_trips(bench: &Bench) -> Result<Vec<Line>> {
     });
     let line = Line::new("round trips of a miss", Unit::Count, trips.await?);
     Ok(vec![line.against(Name::locks).goal(Goal::AtMost(2.0))])
-}
-
-fn against_unlocked(line: &Line, callers: Callers) -> Line {
-    narrowed(
-        line,
-        "the same, against peers that take no lock",
-        callers,
-        |name| !name.locks(),
-    )
 }
 
 /// The figures of `line` again, for ours and other rivals.

@@ -43,7 +43,7 @@ impl Rebuild {
             lock,
             renewal: None,
         };
-        let (next, life) = (
+        let (next, ttl) = (
             &name::next_of(&rebuild.live),
             rebuild.engine.settings.lock_ttl,
         );
@@ -51,7 +51,7 @@ impl Rebuild {
         rebuild.engine.store.first_attempt().await;
         loop {
             let garbage = match rebuild
-                .run(Op::claim(next, header.clone(), life, Expect::Either))
+                .run(Op::claim(next, header.clone(), ttl, Expect::Either))
                 .await?
             {
                 Outcome::Applied => break,

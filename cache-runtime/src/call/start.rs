@@ -69,7 +69,7 @@ impl<V: Value> Cached<'_, V> {
         let Some(cache) = self.cache.or_else(|| context.cache()) else {
             static WARNING: Once = Once::new();
             WARNING.call_once(|| {
-                tracing::warn!("cached functions run uncached: {}", Error::NotInstalled)
+                tracing::warn!("cached functions run uncached: {}", Error::NotInstalled);
             });
             return None;
         };

@@ -13,6 +13,7 @@ on_every_store!(
     duplicate_ids_load_once,
     an_empty_list_loads_nothing,
     by_returns_rows_in_the_order_asked,
+    rows_that_do_not_map_to_the_ids_are_returned_but_not_stored,
     each_id_has_its_own_tags,
     expired_rows_are_served_while_one_query_refreshes_them,
     an_inline_batch_refreshes_expired_rows_with_the_cold_ones,
@@ -74,6 +75,27 @@ async fn by_returns_rows_in_the_order_asked(site: &Site) {
         assert_eq!(order, [9, 5, 2, 7]);
     }
     assert_eq!(db.loads.count(), 2);
+}
+
+async fn rows_that_do_not_map_to_the_ids_are_returned_but_not_stored(site: &Site) {
+    #[cached(key = "shop:<id>", each(id in ids, by = |shop| shop.id), skip(extra), ttl = LONG)]
+    async fn with_extra(db: &Db, ids: &[u64], extra: u64) -> Vec<Shop> {
+        ids.iter()
+            .chain([&extra])
+            .filter_map(|id| db.row(*id))
+            .collect()
+    }
+
+    let (db, cache) = (Db::leaked(), site.cache().await);
+    for extra in [2, 3] {
+        let rows = soon(cache.scope(with_extra(db, &[1, 2], extra))).await;
+        assert_eq!(
+            rows.iter().map(|shop| shop.id).collect::<Vec<_>>(),
+            [1, 2, extra]
+        );
+    }
+    soon(cache.scope(shops(db, &[1, 2]))).await.unwrap();
+    assert_eq!(db.queries(), [[1, 2]]);
 }
 
 async fn each_id_has_its_own_tags(site: &Site) {

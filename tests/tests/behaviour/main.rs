@@ -9,6 +9,7 @@ mod bloom_safety;
 mod evictions;
 mod expiry;
 mod failing;
+mod forecasts;
 mod lease;
 mod local;
 mod logical;
