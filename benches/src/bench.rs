@@ -59,9 +59,7 @@ impl Bench {
 
     /// The contenders that suit a scenario and were asked for.
     pub fn names(&self, suits: impl Fn(Name) -> bool) -> impl Iterator<Item = Name> {
-        Name::ALL
-            .into_iter()
-            .filter(move |&name| suits(name) && self.includes(name))
+        Name::ALL.into_iter().filter(move |&name| suits(name) && self.includes(name))
     }
 
     /// Connects each suitable contender, in front of a database of its own.
@@ -112,10 +110,7 @@ impl Bench {
         entrants: &[(K, T)],
         round: impl AsyncFnMut(&T) -> Result<f64>,
     ) -> Result<Vec<(K, f64)>> {
-        Ok(medians_of(
-            &self.rounds(entrants, round).await?,
-            |&figure| figure,
-        ))
+        Ok(medians_of(&self.rounds(entrants, round).await?, |&figure| figure))
     }
 
     /// The median for a scenario with one entrant.
@@ -137,8 +132,5 @@ pub fn medians_of<K: Copy, R>(rounds: &[(K, Vec<R>)], figure: impl Fn(&R) -> f64
         figures.sort_by(f64::total_cmp);
         figures[figures.len() / 2]
     };
-    rounds
-        .iter()
-        .map(|(key, results)| (*key, median(results)))
-        .collect()
+    rounds.iter().map(|(key, results)| (*key, median(results))).collect()
 }

@@ -96,8 +96,5 @@ fn write_line(mut to: impl Write, message: &impl Serialize) -> Result<()> {
 }
 
 fn read_line<T: DeserializeOwned>(lines: &mut Lines<impl BufRead>) -> Result<Option<T>> {
-    lines
-        .next()
-        .map(|line| Ok(serde_json::from_str(&line?)?))
-        .transpose()
+    lines.next().map(|line| Ok(serde_json::from_str(&line?)?)).transpose()
 }

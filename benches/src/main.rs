@@ -60,10 +60,7 @@ fn main() -> Result<()> {
         }
         return Ok(());
     }
-    ensure!(
-        !cfg!(debug_assertions),
-        "timings need `cargo run --release`"
-    );
+    ensure!(!cfg!(debug_assertions), "timings need `cargo run --release`");
     for name in &arguments.scenarios {
         let known = SCENARIOS.iter().any(|scenario| scenario.answers_to(name));
         ensure!(known, "no scenario is called `{name}`; `--list` names them");
@@ -71,10 +68,7 @@ fn main() -> Result<()> {
 
     let mut results = Vec::new();
     let mut failed = Vec::new();
-    for scenario in SCENARIOS
-        .iter()
-        .filter(|scenario| arguments.selects(scenario))
-    {
+    for scenario in SCENARIOS.iter().filter(|scenario| arguments.selects(scenario)) {
         match run(scenario, &arguments.options) {
             Ok(lines) => results.extend(lines.into_iter().map(|line| (scenario.section, line))),
             Err(error) => {
@@ -93,10 +87,7 @@ fn main() -> Result<()> {
 /// Runs a scenario in a process of its own, so that it inherits no heap, task or installed cache.
 fn run(scenario: &Scenario, options: &Options) -> Result<Vec<Line>> {
     let began = Instant::now();
-    let job = Job::Scenario {
-        name: scenario.name.into(),
-        options: options.clone(),
-    };
+    let job = Job::Scenario { name: scenario.name.into(), options: options.clone() };
     let lines: Vec<Line> = Child::spawn(&job)?.finish()?;
     println!("{} ({:.0} s)", scenario.name, began.elapsed().as_secs_f64());
     for line in &lines {

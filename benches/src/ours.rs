@@ -40,28 +40,16 @@ impl Ours {
         cache.ready().await?;
         let installed = cache.install().is_ok();
         let calls = calls_for(setup)?;
-        Ok(Arc::new(Self {
-            cache,
-            installed,
-            db,
-            calls,
-        }))
+        Ok(Arc::new(Self { cache, installed, db, calls }))
     }
 
     /// Another function on the same cache and database.
     pub fn calling(&self, calls: Calls) -> Arc<Self> {
-        Arc::new(Self {
-            calls,
-            ..self.clone()
-        })
+        Arc::new(Self { calls, ..self.clone() })
     }
 
     fn enter<'a, T: 'a>(&'a self, work: BoxFuture<'a, T>) -> BoxFuture<'a, T> {
-        if self.installed {
-            work
-        } else {
-            Box::pin(self.cache.scope(work))
-        }
+        if self.installed { work } else { Box::pin(self.cache.scope(work)) }
     }
 }
 

@@ -48,9 +48,8 @@ impl Traffic {
             clippy::cast_sign_loss,
             reason = "a rank is whole"
         )]
-        let mut draws: Vec<Id> = (0..keys * 7)
-            .map(|_| by_rank[rng.sample(ranks) as usize - 1])
-            .collect();
+        let mut draws: Vec<Id> =
+            (0..keys * 7).map(|_| by_rank[rng.sample(ranks) as usize - 1]).collect();
         draws.extend(by_rank);
         draws.shuffle(&mut rng);
         Self::repeating(&draws)
@@ -58,18 +57,12 @@ impl Traffic {
 
     pub fn repeating(ids: &[Id]) -> Self {
         let draws = ids.iter().cycle().take(ids.len() + MAX_RUN as usize);
-        Self {
-            draws: Some(draws.copied().collect()),
-            position: Arc::default(),
-        }
+        Self { draws: Some(draws.copied().collect()), position: Arc::default() }
     }
 
     /// Ids from `first` on, each once.
     pub fn counting_from(first: Id) -> Self {
-        Self {
-            draws: None,
-            position: Arc::new(first.into()),
-        }
+        Self { draws: None, position: Arc::new(first.into()) }
     }
 
     pub fn take(&self, count: u32) -> Cow<'_, [Id]> {
@@ -167,11 +160,7 @@ impl Traffic {
                 calls += 1;
             }
             let loads = reader.database().loads() - loads_before;
-            Tally {
-                calls,
-                loads,
-                elapsed,
-            }
+            Tally { calls, loads, elapsed }
         });
         Ok(caller.await?)
     }

@@ -37,10 +37,8 @@ pub struct Phase {
 impl FromIterator<Phase> for Phase {
     /// The phase in which all of `phases` are known.
     fn from_iter<I: IntoIterator<Item = Phase>>(phases: I) -> Self {
-        let either = |a: Self, b: Self| Self {
-            per_item: a.per_item || b.per_item,
-            late: a.late || b.late,
-        };
+        let either =
+            |a: Self, b: Self| Self { per_item: a.per_item || b.per_item, late: a.late || b.late };
         phases.into_iter().fold(Self::default(), either)
     }
 }

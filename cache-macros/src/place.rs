@@ -16,11 +16,7 @@ pub struct Place {
 
 impl Place {
     pub fn variable(ident: &Ident) -> Self {
-        Self {
-            root: ident.unraw().to_string(),
-            fields: Vec::new(),
-            span: ident.span(),
-        }
+        Self { root: ident.unraw().to_string(), fields: Vec::new(), span: ident.span() }
     }
 
     /// The place that `expr` names, looking through `&`, `*` and parentheses.
@@ -63,8 +59,6 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.root)?;
-        self.fields
-            .iter()
-            .try_for_each(|field| write!(f, ".{field}"))
+        self.fields.iter().try_for_each(|field| write!(f, ".{field}"))
     }
 }

@@ -85,12 +85,9 @@ fn text(text: &str) -> Parsed<Option<Piece>> {
 }
 
 fn placeholder(inside: &str, span: Span) -> Parsed<Placeholder> {
-    let (path, modifier) = inside
-        .split_once(':')
-        .map_or((inside, None), |(path, modifier)| (path, Some(modifier)));
-    let mut names = path
-        .split('.')
-        .map(|name| name.trim_start_matches("r#").to_owned());
+    let (path, modifier) =
+        inside.split_once(':').map_or((inside, None), |(path, modifier)| (path, Some(modifier)));
+    let mut names = path.split('.').map(|name| name.trim_start_matches("r#").to_owned());
     let root = names.next().unwrap_or_default();
     let fields: Vec<_> = names.collect();
     if !is_name(&root) || !fields.iter().all(|name| is_name(name) || is_index(name)) {
@@ -100,13 +97,10 @@ fn placeholder(inside: &str, span: Span) -> Parsed<Placeholder> {
         ));
     }
     match modifier {
-        None | Some("hash") => Ok(Placeholder {
-            place: Place { root, fields, span },
-            hashed: modifier.is_some(),
-        }),
-        Some(other) => Err(format!(
-            "unknown modifier `:{other}`; the only one is `<{path}:hash>`"
-        )),
+        None | Some("hash") => {
+            Ok(Placeholder { place: Place { root, fields, span }, hashed: modifier.is_some() })
+        }
+        Some(other) => Err(format!("unknown modifier `:{other}`; the only one is `<{path}:hash>`")),
     }
 }
 

@@ -125,11 +125,7 @@ impl Builder {
         urls: impl IntoIterator<Item: AsRef<str>>,
         name: impl AsRef<str>,
     ) -> Result<Cache, Error> {
-        let primary = self
-            .sentinel_primary
-            .as_deref()
-            .map(redis::parse)
-            .transpose()?;
+        let primary = self.sentinel_primary.as_deref().map(redis::parse).transpose()?;
         let sentinels = redis::Sentinels::new(parse_all(urls)?, name.as_ref(), primary, &self.tls)?;
         self.connect(Deployment::Sentinel(sentinels))
     }
@@ -148,26 +144,17 @@ impl Builder {
     #[must_use]
     pub fn memory(self) -> Cache {
         let local = Arc::new(Local::new(self.settings.local_bytes));
-        let bytes = self
-            .settings
-            .local_bytes
-            .max(Settings::default().local_bytes);
+        let bytes = self.settings.local_bytes.max(Settings::default().local_bytes);
         let store = Store::Memory(Box::new(MemoryStore::new(bytes, local.clone())));
         Cache::new(Engine::new(self.settings, store, local))
     }
 
     fn connect(self, deployment: Deployment) -> Result<Cache, Error> {
         if self.settings.timeout.is_zero() {
-            return Err(Error::Setting(
-                "a `timeout` of zero would fail every command".into(),
-            ));
+            return Err(Error::Setting("a `timeout` of zero would fail every command".into()));
         }
         let local = Arc::new(Local::new(self.settings.local_bytes));
-        let store = Store::Redis(RedisStore::start(
-            deployment,
-            &self.settings,
-            local.clone(),
-        )?);
+        let store = Store::Redis(RedisStore::start(deployment, &self.settings, local.clone())?);
         Ok(Cache::new(Engine::new(self.settings, store, local)))
     }
 }
@@ -176,10 +163,8 @@ impl Builder {
 fn parse_all(
     urls: impl IntoIterator<Item: AsRef<str>>,
 ) -> Result<Vec<::redis::ConnectionInfo>, Error> {
-    let nodes = urls
-        .into_iter()
-        .map(|url| redis::parse(url.as_ref()))
-        .collect::<Result<Vec<_>, _>>()?;
+    let nodes =
+        urls.into_iter().map(|url| redis::parse(url.as_ref())).collect::<Result<Vec<_>, _>>()?;
     if nodes.is_empty() {
         return Err(Error::Url("the list of URLs is empty".into()));
     }
@@ -189,9 +174,6 @@ fn parse_all(
 /// Leaves out the keys and URLs, which are secret.
 impl fmt::Debug for Builder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Builder")
-            .field("settings", &self.settings)
-            .finish_non_exhaustive()
+        formatter.debug_struct("Builder").field("settings", &self.settings).finish_non_exhaustive()
     }
 }

@@ -42,9 +42,7 @@ pub struct Cache {
 
 impl Cache {
     pub(crate) fn new(engine: Engine) -> Self {
-        Self {
-            engine: Some(Arc::new(engine)),
-        }
+        Self { engine: Some(Arc::new(engine)) }
     }
 
     /// Uses the Redis at a `redis://`, `rediss://` or `redis+unix://` URL, with default settings.
@@ -80,9 +78,7 @@ impl Cache {
     /// # Errors
     /// If one is installed already.
     pub fn install(&self) -> Result<(), Error> {
-        context::INSTALLED
-            .set(self.clone())
-            .map_err(|_| Error::AlreadyInstalled)
+        context::INSTALLED.set(self.clone()).map_err(|_| Error::AlreadyInstalled)
     }
 
     /// The cache of the innermost [`scope`](Self::scope), or else the installed one.
@@ -181,11 +177,7 @@ impl Cache {
         };
         engine.store.first_attempt().await;
         engine.store.run(engine.renewals.releases()).await;
-        engine
-            .backlog
-            .deliver(engine)
-            .await
-            .map_err(|fault| Error::Unconfirmed(fault.to_string()))
+        engine.backlog.deliver(engine).await.map_err(|fault| Error::Unconfirmed(fault.to_string()))
     }
 
     /// What the cache has done so far in this process.
@@ -208,13 +200,7 @@ impl Cache {
 
 impl fmt::Debug for Cache {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mode = self
-            .engine
-            .as_ref()
-            .map_or(Mode::Disabled, |engine| engine.store.mode());
-        formatter
-            .debug_struct("Cache")
-            .field("mode", &mode)
-            .finish_non_exhaustive()
+        let mode = self.engine.as_ref().map_or(Mode::Disabled, |engine| engine.store.mode());
+        formatter.debug_struct("Cache").field("mode", &mode).finish_non_exhaustive()
     }
 }

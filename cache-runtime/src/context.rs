@@ -36,19 +36,13 @@ struct Busy {
     outer: Option<Arc<Busy>>,
 }
 
-static OUTERMOST: Context = Context {
-    cache: None,
-    reads: Reads::Cached,
-    transaction: None,
-    busy: None,
-};
+static OUTERMOST: Context =
+    Context { cache: None, reads: Reads::Cached, transaction: None, busy: None };
 
 impl Context {
     #[inline]
     pub(crate) fn with<T>(mut read: impl FnMut(&Self) -> T) -> T {
-        CONTEXT
-            .try_with(&mut read)
-            .unwrap_or_else(|_| read(&OUTERMOST))
+        CONTEXT.try_with(&mut read).unwrap_or_else(|_| read(&OUTERMOST))
     }
 
     #[inline]
@@ -60,21 +54,15 @@ impl Context {
     #[inline]
     pub(crate) fn is_busy(&self, key: &[u8], tags: &[Key]) -> bool {
         std::iter::successors(self.busy.as_deref(), |busy| busy.outer.as_deref()).any(|busy| {
-            let holds = |name: &[u8]| {
-                busy.sorted
-                    .binary_search_by(|held| (**held).cmp(name))
-                    .is_ok()
-            };
+            let holds =
+                |name: &[u8]| busy.sorted.binary_search_by(|held| (**held).cmp(name)).is_ok();
             holds(key) || tags.iter().filter_map(name::of_tag).any(|tag| holds(&tag))
         })
     }
 
     pub(crate) fn add_busy(&mut self, mut names: SmallVec<[Name; 1]>) {
         names.sort_unstable();
-        self.busy = Some(Arc::new(Busy {
-            sorted: names,
-            outer: self.busy.take(),
-        }));
+        self.busy = Some(Arc::new(Busy { sorted: names, outer: self.busy.take() }));
     }
 
     pub(crate) fn current() -> Self {
@@ -83,10 +71,7 @@ impl Context {
 
     /// For a background task, which keeps the cache but outlives the rest.
     pub(crate) fn detached() -> Self {
-        Self {
-            cache: Self::with(|context| context.cache.clone()),
-            ..OUTERMOST.clone()
-        }
+        Self { cache: Self::with(|context| context.cache.clone()), ..OUTERMOST.clone() }
     }
 
     pub(crate) fn changed(change: impl FnOnce(&mut Self)) -> Self {

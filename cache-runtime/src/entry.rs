@@ -69,10 +69,7 @@ impl<'a> Entry<'a> {
         if is(Kind::Value) {
             Stored::parse(stamp, bytes).map(Self::Value)
         } else if is(Kind::Tag) {
-            Some(Self::Tag(TagVersion {
-                stamp,
-                expires: bytes.time()?,
-            }))
+            Some(Self::Tag(TagVersion { stamp, expires: bytes.time()? }))
         } else if is(Kind::Lock) {
             bytes.0.is_empty().then_some(Self::Lock(stamp))
         } else {
@@ -133,26 +130,13 @@ impl<'a> Stored<'a> {
         let [held @ (0 | 1), failures] = bytes.array()? else {
             return None;
         };
-        let refresh = Refresh {
-            holder,
-            held: held == 1,
-            failures,
-            until: bytes.time()?,
-        };
+        let refresh = Refresh { holder, held: held == 1, failures, until: bytes.time()? };
         let (fresh_until, kept_until, fingerprint) =
             (bytes.time()?, bytes.time()?, bytes.number()?);
         let tags = usize::from(u16::from_be_bytes(bytes.array()?));
         let (versions, payload) = bytes.0.split_at_checked(tags * Stamp::LEN)?;
         let (tag_versions, _) = versions.as_chunks();
-        Some(Self {
-            stamp,
-            refresh,
-            fresh_until,
-            kept_until,
-            fingerprint,
-            tag_versions,
-            payload,
-        })
+        Some(Self { stamp, refresh, fresh_until, kept_until, fingerprint, tag_versions, payload })
     }
 
     /// Versions are random, so one names its tag too.
@@ -182,10 +166,7 @@ impl Draft {
     }
 
     pub(crate) fn seal(mut self, now: StoreTime, tags: &[TagVersion]) -> Vec<u8> {
-        let kept_until = self
-            .life
-            .kept
-            .map_or(StoreTime::NEVER, |kept| now.after(kept));
+        let kept_until = self.life.kept.map_or(StoreTime::NEVER, |kept| now.after(kept));
         let count = u16::try_from(tags.len()).expect("a function declares only a few tags");
         let mut header = SmallVec::<[u8; 128]>::new();
         header.extend_from_slice(&Refresh::default().head(Stamp::new(Kind::Value)));
@@ -242,23 +223,12 @@ mod tests {
 
     fn sealed(payload: &[u8], tags: &[TagVersion]) -> Vec<u8> {
         let bytes = [&vec![0; Draft::header_len(tags.len())], payload].concat();
-        let life = Life {
-            fresh: Duration::from_secs(1),
-            kept: None,
-        };
-        Draft {
-            bytes,
-            life,
-            fingerprint: 7,
-        }
-        .seal(StoreTime(500), tags)
+        let life = Life { fresh: Duration::from_secs(1), kept: None };
+        Draft { bytes, life, fingerprint: 7 }.seal(StoreTime(500), tags)
     }
 
     fn new_tag() -> TagVersion {
-        TagVersion {
-            stamp: Stamp::new(Kind::Tag),
-            expires: StoreTime(9),
-        }
+        TagVersion { stamp: Stamp::new(Kind::Tag), expires: StoreTime(9) }
     }
 
     proptest! {

@@ -101,13 +101,10 @@ impl Flights {
 
     pub(crate) fn join(&self, key: &Name, class: Class, caller: &mut Caller<'_>) -> (Seat, Turn) {
         let mut flights = self.0.entry(key.clone()).or_default();
-        let index = flights
-            .iter()
-            .position(|flight| flight.class == class)
-            .unwrap_or_else(|| {
-                flights.push(Flight::new(class, caller.began));
-                flights.len() - 1
-            });
+        let index = flights.iter().position(|flight| flight.class == class).unwrap_or_else(|| {
+            flights.push(Flight::new(class, caller.began));
+            flights.len() - 1
+        });
         let flight = &mut flights[index];
         flight.seats += 1;
         flight.tickets += 1;
@@ -174,20 +171,12 @@ impl Flights {
 
     /// The running load of this key can no longer store, so its followers should not wait for it.
     pub(crate) fn depose(&self, key: &Name) {
-        for flight in self
-            .0
-            .get_mut(key)
-            .iter_mut()
-            .flat_map(|flights| flights.iter_mut())
-        {
+        for flight in self.0.get_mut(key).iter_mut().flat_map(|flights| flights.iter_mut()) {
             flight.depose();
         }
     }
 
-    #[expect(
-        clippy::needless_pass_by_value,
-        reason = "a seat is given back only once"
-    )]
+    #[expect(clippy::needless_pass_by_value, reason = "a seat is given back only once")]
     pub(crate) fn leave(&self, key: &Name, seat: Seat, ending: Ending) {
         let Entry::Occupied(mut entry) = self.0.entry(key.clone()) else {
             return;
@@ -215,10 +204,7 @@ impl Flights {
 }
 
 fn index_of(flights: &[Flight], class: Class) -> usize {
-    flights
-        .iter()
-        .position(|flight| flight.class == class)
-        .expect("a seat keeps its flight alive")
+    flights.iter().position(|flight| flight.class == class).expect("a seat keeps its flight alive")
 }
 
 impl Flight {
@@ -239,10 +225,8 @@ impl Flight {
     }
 
     fn turn(&mut self, seat: &mut Seat, caller: &mut Caller<'_>) -> Turn {
-        if let Some(landing) = self
-            .landing
-            .as_ref()
-            .filter(|landing| caller.began < landing.good_before)
+        if let Some(landing) =
+            self.landing.as_ref().filter(|landing| caller.began < landing.good_before)
         {
             return Turn::Take(landing.clone());
         }
@@ -251,8 +235,7 @@ impl Flight {
             return Turn::Lead;
         }
         seat.sleeper.get_or_insert_with(|| {
-            self.sleepers
-                .insert(caller.alarm.get_or_insert_default().clone())
+            self.sleepers.insert(caller.alarm.get_or_insert_default().clone())
         });
         self.overtake_or_wait(seat, caller.patience)
     }
@@ -278,10 +261,7 @@ impl Flight {
         }
         match ending {
             Ending::Landed(landing) => {
-                if self
-                    .landing
-                    .as_ref()
-                    .is_none_or(|last| last.good_before <= landing.good_before)
+                if self.landing.as_ref().is_none_or(|last| last.good_before <= landing.good_before)
                 {
                     self.landing = Some(landing);
                 }

@@ -32,11 +32,7 @@ impl Forecast {
 
     pub(crate) fn record(&self, found_entry: bool) {
         let streak = self.0.load(Ordering::Relaxed);
-        let next = if found_entry {
-            streak.max(0) + 1
-        } else {
-            streak.min(0) - 1
-        };
+        let next = if found_entry { streak.max(0) + 1 } else { streak.min(0) - 1 };
         // A full streak is not written again, so that threads share it in their caches.
         if (-SCAN..=HITS_IN_A_ROW).contains(&next) {
             self.0.store(next, Ordering::Relaxed);

@@ -28,23 +28,13 @@ pub(crate) struct Release {
 
 impl Lock {
     pub(crate) fn new(kind: Kind) -> Self {
-        Self {
-            stamp: Stamp::new(kind),
-            refresh: None,
-        }
+        Self { stamp: Stamp::new(kind), refresh: None }
     }
 
     pub(crate) fn within_value(stamp: Stamp, failures: u8) -> Self {
-        let refresh = Refresh {
-            holder: rand::random(),
-            held: true,
-            failures,
-            ..Refresh::default()
-        };
-        Self {
-            stamp,
-            refresh: Some(refresh),
-        }
+        let refresh =
+            Refresh { holder: rand::random(), held: true, failures, ..Refresh::default() };
+        Self { stamp, refresh: Some(refresh) }
     }
 
     /// Takes the lock if the key is absent, and otherwise reads the key.
@@ -56,10 +46,7 @@ impl Lock {
     pub(crate) fn take_over(self, key: &Name, seen: Head, now: StoreTime, ttl: Duration) -> Op {
         let change = match self.refresh {
             Some(_) => self.extension(now, ttl),
-            None => Change::Set {
-                bytes: self.stamp.0.to_vec(),
-                life: Some(ttl),
-            },
+            None => Change::Set { bytes: self.stamp.0.to_vec(), life: Some(ttl) },
         };
         Op::swap(key, seen, change)
     }
@@ -69,10 +56,7 @@ impl Lock {
     }
 
     pub(crate) fn release(self) -> Release {
-        self.release_as(|failures| Refresh {
-            failures,
-            ..Refresh::default()
-        })
+        self.release_as(|failures| Refresh { failures, ..Refresh::default() })
     }
 
     /// Also makes every process leave an expired value alone for a growing time.
@@ -80,52 +64,28 @@ impl Lock {
         self.release_as(|failures| {
             let backoff = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(failures.into()));
             let until = now.after(backoff.min(LONGEST_BACKOFF));
-            Refresh {
-                failures: failures.saturating_add(1),
-                until,
-                ..Refresh::default()
-            }
+            Refresh { failures: failures.saturating_add(1), until, ..Refresh::default() }
         })
     }
 
     fn release_as(self, freed: impl FnOnce(u8) -> Refresh) -> Release {
-        let patch = self
-            .refresh
-            .map(|held| freed(held.failures).head(self.stamp));
-        Release {
-            expected: self.identity(),
-            patch,
-        }
+        let patch = self.refresh.map(|held| freed(held.failures).head(self.stamp));
+        Release { expected: self.identity(), patch }
     }
 
     fn identity(self) -> Head {
-        self.refresh.map_or_else(
-            || self.stamp.head(),
-            |refresh| refresh.holder_head(self.stamp),
-        )
+        self.refresh.map_or_else(|| self.stamp.head(), |refresh| refresh.holder_head(self.stamp))
     }
 
     fn extension(self, now: StoreTime, ttl: Duration) -> Change {
-        let held = |refresh| {
-            Refresh {
-                until: now.after(ttl),
-                ..refresh
-            }
-            .head(self.stamp)
-        };
-        Change::Patch {
-            head: self.refresh.map_or_else(|| self.stamp.head(), held),
-            life: ttl,
-        }
+        let held = |refresh| Refresh { until: now.after(ttl), ..refresh }.head(self.stamp);
+        Change::Patch { head: self.refresh.map_or_else(|| self.stamp.head(), held), life: ttl }
     }
 }
 
 impl Release {
     pub(crate) fn op(self, key: &Name) -> Op {
-        let patch = |head| Change::Patch {
-            head,
-            life: Duration::ZERO,
-        };
+        let patch = |head| Change::Patch { head, life: Duration::ZERO };
         Op::swap(key, self.expected, self.patch.map_or(Change::Delete, patch))
     }
 }

@@ -21,8 +21,7 @@ pub(crate) fn of_tag(tag: &Key) -> Option<Name> {
 
 #[inline]
 pub(crate) fn is_tag(name: &[u8], tag: &Key) -> bool {
-    tag.bytes()
-        .is_some_and(|tag| name.strip_prefix(TAG) == Some(tag))
+    tag.bytes().is_some_and(|tag| name.strip_prefix(TAG) == Some(tag))
 }
 
 /// The complete Bloom filter that readers ask. The braces keep its other keys in its cluster slot.

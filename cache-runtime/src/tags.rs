@@ -60,10 +60,8 @@ impl Tags {
         track: bool,
     ) -> impl Iterator<Item = Op> {
         self.0.iter_mut().map(move |tag| {
-            let proposal = TagVersion {
-                stamp: Stamp::new(Kind::Tag),
-                expires: store.now().after(life),
-            };
+            let proposal =
+                TagVersion { stamp: Stamp::new(Kind::Tag), expires: store.now().after(life) };
             tag.version = Ok(proposal);
             Op::claim(&tag.name, proposal.head(), life, Expect::Either).tracked(track)
         })
@@ -86,48 +84,29 @@ impl Tags {
                 ops.push(Op::swap(
                     &tag.name,
                     expected,
-                    Change::Set {
-                        bytes: proposal.head().to_vec(),
-                        life,
-                    },
+                    Change::Set { bytes: proposal.head().to_vec(), life },
                 ));
                 ops.push(Op::new(&tag.name, Action::Get));
                 repairs.push(tag);
             }
         }
         if !repairs.is_empty() {
-            let reads = Box::pin(store.run(ops))
-                .await
-                .answers
-                .into_iter()
-                .skip(1)
-                .step_by(2);
-            repairs
-                .into_iter()
-                .zip(reads)
-                .for_each(|(tag, answer)| tag.read(answer));
+            let reads = Box::pin(store.run(ops)).await.answers.into_iter().skip(1).step_by(2);
+            repairs.into_iter().zip(reads).for_each(|(tag, answer)| tag.read(answer));
         }
     }
 
     /// Steps that only read each tag. Their answers go to `read`.
     pub(crate) fn reads(&self, track: bool) -> impl Iterator<Item = Op> {
-        self.0
-            .iter()
-            .map(move |tag| Op::new(&tag.name, Action::Get).tracked(track))
+        self.0.iter().map(move |tag| Op::new(&tag.name, Action::Get).tracked(track))
     }
 
     pub(crate) fn read(&mut self, answers: impl Iterator<Item = Answer>) {
-        self.0
-            .iter_mut()
-            .zip(answers)
-            .for_each(|(tag, answer)| tag.read(answer));
+        self.0.iter_mut().zip(answers).for_each(|(tag, answer)| tag.read(answer));
     }
 
     pub(crate) fn versions(&self, names: &[Name]) -> Result<Vec<TagVersion>, Unversioned> {
-        if names
-            .iter()
-            .any(|name| matches!(self.get(name).version, Err(Unversioned::Marked)))
-        {
+        if names.iter().any(|name| matches!(self.get(name).version, Err(Unversioned::Marked))) {
             return Err(Unversioned::Marked);
         }
         names.iter().map(|name| self.get(name).version).collect()
@@ -135,10 +114,7 @@ impl Tags {
 
     /// `None` unless every one of them is watched.
     pub(crate) fn watches(&self, names: &[Name]) -> Option<TagWatches> {
-        names
-            .iter()
-            .map(|name| self.get(name).watch.clone())
-            .collect()
+        names.iter().map(|name| self.get(name).watch.clone()).collect()
     }
 
     /// The watches that fire when the writes on these tags end.
@@ -174,17 +150,10 @@ pub(crate) fn extensions(
     entry: Life,
     store: &Store,
 ) -> impl Iterator<Item = Op> {
-    names
-        .iter()
-        .zip(versions)
-        .filter_map(move |(name, version)| {
-            let (now, life) = (store.now(), life_for(entry));
-            let head = TagVersion {
-                expires: now.after(life),
-                ..*version
-            }
-            .head();
-            (now.until(version.expires) < needed_by(entry))
-                .then(|| Op::swap(name, version.stamp.head(), Change::Patch { head, life }))
-        })
+    names.iter().zip(versions).filter_map(move |(name, version)| {
+        let (now, life) = (store.now(), life_for(entry));
+        let head = TagVersion { expires: now.after(life), ..*version }.head();
+        (now.until(version.expires) < needed_by(entry))
+            .then(|| Op::swap(name, version.stamp.head(), Change::Patch { head, life }))
+    })
 }

@@ -43,11 +43,7 @@ pub fn check_keys() -> Result<(), KeyProblems> {
     for tag in unmatched(Role::EvictedTag, &templates(Role::AttachedTag)) {
         problems.push(format!("the tag {tag} is attached to nothing"));
     }
-    if problems.is_empty() {
-        Ok(())
-    } else {
-        Err(KeyProblems(problems))
-    }
+    if problems.is_empty() { Ok(()) } else { Err(KeyProblems(problems)) }
 }
 
 /// What [`check_keys`] found. It prints one problem on each line, with the functions' names.
@@ -109,14 +105,12 @@ fn unmatched(role: Role, known: &[Template]) -> Vec<Template> {
 fn overlap(left: &str, right: &str) -> bool {
     let (left, right) = (left.split(':'), right.split(':'));
     left.clone().count() == right.clone().count()
-        && left.zip(right).all(
-            |(left, right)| match (Hole::find(left), Hole::find(right)) {
-                (None, None) => left == right,
-                (Some(hole), None) => hole.renders(right),
-                (None, Some(hole)) => hole.renders(left),
-                (Some(left), Some(right)) => left.meets(&right),
-            },
-        )
+        && left.zip(right).all(|(left, right)| match (Hole::find(left), Hole::find(right)) {
+            (None, None) => left == right,
+            (Some(hole), None) => hole.renders(right),
+            (None, Some(hole)) => hole.renders(left),
+            (Some(left), Some(right)) => left.meets(&right),
+        })
 }
 
 /// A placeholder with the literal text around it.
@@ -130,11 +124,7 @@ impl<'a> Hole<'a> {
     fn find(segment: &'a str) -> Option<Self> {
         let (before, rest) = segment.split_once('%')?;
         let (kind, after) = rest.split_at_checked(1)?;
-        Some(Self {
-            before,
-            kind,
-            after,
-        })
+        Some(Self { before, kind, after })
     }
 
     fn renders(&self, text: &str) -> bool {
@@ -156,11 +146,8 @@ impl<'a> Hole<'a> {
 
     /// Where one has more literal text than the other, the other's value must supply it.
     fn meets(&self, other: &Self) -> bool {
-        let starts = |a: &Self, b: &Self| {
-            b.before
-                .strip_prefix(a.before)
-                .is_some_and(|x| a.can_hold(x))
-        };
+        let starts =
+            |a: &Self, b: &Self| b.before.strip_prefix(a.before).is_some_and(|x| a.can_hold(x));
         let ends =
             |a: &Self, b: &Self| b.after.strip_suffix(a.after).is_some_and(|x| a.can_hold(x));
         (self.kind == "h") == (other.kind == "h")

@@ -15,11 +15,7 @@ pub(crate) struct Throttle {
 
 impl Throttle {
     pub(crate) const fn new(allowance: u32, period: Duration) -> Self {
-        Self {
-            allowance,
-            period,
-            current: Mutex::new(None),
-        }
+        Self { allowance, period, current: Mutex::new(None) }
     }
 
     pub(crate) const fn for_logs() -> Self {
@@ -29,9 +25,8 @@ impl Throttle {
     pub(crate) fn admits(&self) -> bool {
         let now = Instant::now();
         let mut current = self.current.lock();
-        let (ends, left) = current
-            .filter(|(ends, _)| now < *ends)
-            .unwrap_or((now + self.period, self.allowance));
+        let (ends, left) =
+            current.filter(|(ends, _)| now < *ends).unwrap_or((now + self.period, self.allowance));
         *current = Some((ends, left.saturating_sub(1)));
         left > 0
     }

@@ -53,10 +53,7 @@ impl Db {
         let mut versions = self.versions.lock().unwrap();
         let version = versions.entry(id).or_insert(first_version(id));
         *version += 1;
-        Shop {
-            id,
-            version: *version,
-        }
+        Shop { id, version: *version }
     }
 
     pub async fn load(&self, id: u64) -> Found {

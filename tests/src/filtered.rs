@@ -52,9 +52,7 @@ pub async fn rebuild(cache: &Cache, ids: Range<u64>) {
 /// Rebuilds from a stream that yields one known id, passes `gate`, and yields the rest.
 pub async fn rebuild_through(gate: Gate) -> Result<u64, Error> {
     let first = stream::once(async move { gate.pass().await.map(|()| KNOWN.start) });
-    SHOPS
-        .rebuild(|| scan(1..2).chain(first).chain(scan(2..KNOWN.end)))
-        .await
+    SHOPS.rebuild(|| scan(1..2).chain(first).chain(scan(2..KNOWN.end))).await
 }
 
 /// Asks for all the rows in one call, before a sample could find one and turn the filter off.

@@ -34,9 +34,7 @@ impl Logs {
     /// The events that mention `text`, each as one line that starts with its level.
     pub fn containing(&self, text: &str) -> Vec<String> {
         let lines = LINES.lock().unwrap();
-        let found = lines[self.start..]
-            .iter()
-            .filter(|line| line.contains(text));
+        let found = lines[self.start..].iter().filter(|line| line.contains(text));
         found.cloned().collect()
     }
 

@@ -26,9 +26,6 @@ impl Port {
         let address = (Ipv4Addr::LOCALHOST, number);
         let claim = UdpSocket::bind(address).ok()?;
         TcpListener::bind(address).ok()?;
-        Some(Self {
-            number,
-            _claim: claim,
-        })
+        Some(Self { number, _claim: claim })
     }
 }

@@ -129,9 +129,7 @@ fn this_test() -> process::Command {
     let thread = thread::current();
     let name = thread.name().expect("a test's thread bears its name");
     let mut command = process::Command::new(env::current_exe().unwrap());
-    command
-        .args([name, "--exact", "--nocapture"])
-        .env(CHILD_VARIABLE, "1");
+    command.args([name, "--exact", "--nocapture"]).env(CHILD_VARIABLE, "1");
     command
 }
 

@@ -52,12 +52,7 @@ impl Proxy {
             recording: Arc::default(),
             _stop: stop,
         };
-        let serving = serve(
-            listener,
-            upstream,
-            proxy.link.clone(),
-            proxy.recording.clone(),
-        );
+        let serving = serve(listener, upstream, proxy.link.clone(), proxy.recording.clone());
         thread::spawn(move || {
             let mut builder = tokio::runtime::Builder::new_current_thread();
             let runtime = builder.enable_all().build().unwrap();
@@ -95,8 +90,7 @@ impl Proxy {
 
     /// Silences the open connections for good, without closing them. New ones work.
     pub fn abandon(&self) {
-        self.link
-            .send_modify(|link| link.abandoned_below = link.accepted);
+        self.link.send_modify(|link| link.abandoned_below = link.accepted);
     }
 
     /// Closes the open connections, losing whatever was kept back. New ones work.

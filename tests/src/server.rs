@@ -43,12 +43,7 @@ impl Server {
             let port = Port::reserve();
             match launch(port.number, directory.path(), &arguments) {
                 Ok(process) => {
-                    return Self {
-                        process,
-                        port,
-                        directory,
-                        arguments,
-                    };
+                    return Self { process, port, directory, arguments };
                 }
                 Err(output) => log = output,
             }
@@ -130,9 +125,7 @@ impl Server {
             Some((name.to_owned(), calls.parse().ok()?))
         });
         let overhead = ["client|setinfo", "config|resetstat", "hello", "info"];
-        counts
-            .filter(|(name, _)| !overhead.contains(&name.as_str()))
-            .collect()
+        counts.filter(|(name, _)| !overhead.contains(&name.as_str())).collect()
     }
 }
 

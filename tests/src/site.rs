@@ -79,8 +79,7 @@ impl Site {
     #[track_caller]
     pub fn query<T: FromRedisValue>(&self, command: &str, key: &str, arguments: &[&str]) -> T {
         let key = format!("{}{key}", self.prefix);
-        self.deployment()
-            .query(&[&[command, &key], arguments].concat())
+        self.deployment().query(&[&[command, &key], arguments].concat())
     }
 
     /// The keys in Redis that match `pattern`, both without the prefix.

@@ -33,11 +33,7 @@ impl Database {
     pub fn new(setup: &Setup) -> Self {
         Self(Box::leak(Box::new(State {
             sample: Row::sample(),
-            rows_per_value: if let Shape::List(rows) = setup.shape {
-                rows
-            } else {
-                1
-            },
+            rows_per_value: if let Shape::List(rows) = setup.shape { rows } else { 1 },
             load_time: setup.load_time,
             version: AtomicU64::new(0),
             loads: AtomicU64::new(0),

@@ -33,12 +33,8 @@ static TEXTS: LazyLock<Vec<String>> = LazyLock::new(|| {
 });
 
 static SEARCHES: LazyLock<Vec<Search>> = LazyLock::new(|| {
-    let search = |page| Search {
-        city: "Wellington",
-        category: "tea-houses",
-        open_now: page % 2 == 0,
-        page,
-    };
+    let search =
+        |page| Search { city: "Wellington", category: "tea-houses", open_now: page % 2 == 0, page };
     (0..Keys::PREPARED).map(search).collect()
 });
 
@@ -53,10 +49,7 @@ impl Keys {
 
     /// The id that [`Self::text`] was given.
     pub fn id_in(text: &str) -> Id {
-        let number = text
-            .rsplit('-')
-            .next()
-            .and_then(|number| number.parse().ok());
+        let number = text.rsplit('-').next().and_then(|number| number.parse().ok());
         number.expect("a text key ends in its id")
     }
 
@@ -72,12 +65,7 @@ impl Keys {
             Self::Integer => write!(key, "shop:{id}"),
             Self::Text => write!(key, "shop:{}", Self::text(id)),
             Self::Compound => {
-                let Search {
-                    city,
-                    category,
-                    open_now,
-                    page,
-                } = Self::search(id);
+                let Search { city, category, open_now, page } = Self::search(id);
                 write!(key, "search:{city}:{category}:{open_now}:{page}")
             }
         }

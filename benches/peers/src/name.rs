@@ -56,9 +56,6 @@ impl Name {
 
     /// Whether a miss takes a lock in Redis, so that processes share one load.
     pub fn locks(self) -> bool {
-        matches!(
-            self,
-            Self::Ours | Self::HandWritten | Self::Amalgam | Self::Cachekit
-        )
+        matches!(self, Self::Ours | Self::HandWritten | Self::Amalgam | Self::Cachekit)
     }
 }

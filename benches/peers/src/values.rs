@@ -107,10 +107,7 @@ mod tests {
 
     #[test]
     fn values_have_the_sizes_that_the_tables_state() {
-        let row = Row {
-            id: 5000,
-            ..Row::sample()
-        };
+        let row = Row { id: 5000, ..Row::sample() };
         assert_eq!(serde_json::to_vec(&row).unwrap().len(), 280);
         assert_eq!(size_of::<Counter>(), 16);
     }

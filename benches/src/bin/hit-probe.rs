@@ -28,9 +28,7 @@ async fn seconds_per_call(db: Database) -> f64 {
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> Result<()> {
-    let url = env::args()
-        .nth(1)
-        .context("the first argument is a Redis URL")?;
+    let url = env::args().nth(1).context("the first argument is a Redis URL")?;
     if env::args().any(|argument| argument == "--record") {
         PrometheusBuilder::new().install_recorder()?;
     }

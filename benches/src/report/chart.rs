@@ -20,10 +20,7 @@ const STYLE: &str = "text{font:12px sans-serif;fill:#1f2328}\
 
 pub fn render(lines: &[&Line], machine: &str) -> String {
     let charted = lines.iter().filter(|line| line.charted);
-    let panels: Vec<String> = charted
-        .enumerate()
-        .map(|(place, line)| panel(place, line))
-        .collect();
+    let panels: Vec<String> = charted.enumerate().map(|(place, line)| panel(place, line)).collect();
     let width = MARGIN + COLUMNS * PANEL_WIDTH;
     let footer = MARGIN + panels.len().div_ceil(COLUMNS) * PANEL_HEIGHT;
     let height = footer + FOOTER_HEIGHT;
@@ -46,19 +43,12 @@ fn panel(place: usize, line: &Line) -> String {
     let x = MARGIN + place % COLUMNS * PANEL_WIDTH;
     let y = MARGIN + place / COLUMNS * PANEL_HEIGHT;
     let figures = line.figures.iter().filter(|(name, _)| name.uses_redis());
-    let largest = figures
-        .clone()
-        .map(|(_, figure)| *figure)
-        .fold(f64::MIN_POSITIVE, f64::max);
+    let largest = figures.clone().map(|(_, figure)| *figure).fold(f64::MIN_POSITIVE, f64::max);
     let bars: Vec<String> = figures
         .enumerate()
         .map(|(row, &(name, figure))| bar(row, line, name, figure, largest))
         .collect();
-    let better = if line.unit.more_is_better() {
-        "higher"
-    } else {
-        "lower"
-    };
+    let better = if line.unit.more_is_better() { "higher" } else { "lower" };
     format!(
         r#"<g transform="translate({x} {y})">
 <text class="title" y="12">{}</text>

@@ -79,19 +79,10 @@ impl Line {
         let ours = self.figure(Name::Ours)?;
         let leads = self.rivals.iter().filter_map(|&rival| {
             let ratio = ours / self.figure(rival)?;
-            Some((
-                if self.unit.more_is_better() {
-                    ratio
-                } else {
-                    ratio.recip()
-                },
-                rival,
-            ))
+            Some((if self.unit.more_is_better() { ratio } else { ratio.recip() }, rival))
         });
         let has_ratio = ours > 0.0 && self.unit != Unit::Share;
-        leads
-            .min_by(|a, b| a.0.total_cmp(&b.0))
-            .filter(|_| has_ratio)
+        leads.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|_| has_ratio)
     }
 
     pub(super) fn show_lead(&self) -> String {
@@ -103,10 +94,9 @@ impl Line {
     pub(super) fn show_goals(&self) -> String {
         let show = |goal: &Goal| {
             let (target, met) = match *goal {
-                Goal::Lead(least) => (
-                    Unit::Ratio.show(least),
-                    self.lead().map(|(lead, _)| lead >= least),
-                ),
+                Goal::Lead(least) => {
+                    (Unit::Ratio.show(least), self.lead().map(|(lead, _)| lead >= least))
+                }
                 Goal::AtMost(most) => (
                     format!("≤ {}", self.unit.show(most)),
                     self.figure(Name::Ours).map(|ours| ours <= most),
@@ -126,11 +116,7 @@ impl Line {
 impl Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ours = self.figure(Name::Ours).map(|ours| self.unit.show(ours));
-        let summary = [
-            ours.unwrap_or_default(),
-            self.show_lead(),
-            self.show_goals(),
-        ];
+        let summary = [ours.unwrap_or_default(), self.show_lead(), self.show_goals()];
         write!(f, "  {}", self.work)?;
         for part in summary.iter().filter(|part| !part.is_empty()) {
             write!(f, " | {part}")?;
@@ -163,9 +149,6 @@ mod tests {
     #[test]
     fn a_goal_is_judged_against_the_rivals_alone() {
         assert_eq!(line(Unit::Seconds).show_goals(), "3x: **missed**");
-        assert_eq!(
-            line(Unit::Seconds).against(Name::locks).show_goals(),
-            "3x: met"
-        );
+        assert_eq!(line(Unit::Seconds).against(Name::locks).show_goals(), "3x: met");
     }
 }

@@ -61,16 +61,10 @@ pub fn publish(results: &[(Section, Line)]) -> Result<()> {
 }
 
 fn replace_between_markers(page: &str, name: &str, text: &str) -> Result<String> {
-    let (begin, end) = (
-        format!("<!-- begin {name} -->"),
-        format!("<!-- end {name} -->"),
-    );
-    let (before, rest) = page
-        .split_once(&begin)
-        .with_context(|| format!("the page lacks {begin}"))?;
-    let (_, after) = rest
-        .split_once(&end)
-        .with_context(|| format!("the page lacks {end}"))?;
+    let (begin, end) = (format!("<!-- begin {name} -->"), format!("<!-- end {name} -->"));
+    let (before, rest) =
+        page.split_once(&begin).with_context(|| format!("the page lacks {begin}"))?;
+    let (_, after) = rest.split_once(&end).with_context(|| format!("the page lacks {end}"))?;
     Ok(format!("{before}{begin}\n\n{text}\n\n{end}{after}"))
 }
 
@@ -84,16 +78,10 @@ fn describe_machine() -> Result<String> {
     Ok(format!(
         "Measured on {} cores of {} with {} GiB, {}, Redis {}.",
         system.cpus().len(),
-        system
-            .cpus()
-            .first()
-            .context("no processor")?
-            .brand()
-            .trim(),
+        system.cpus().first().context("no processor")?.brand().trim(),
         system.total_memory() >> 30,
         System::long_os_version().context("no operating system")?,
-        info.get::<String>("redis_version")
-            .context("no Redis version")?,
+        info.get::<String>("redis_version").context("no Redis version")?,
     ))
 }
 

@@ -13,18 +13,13 @@ pub fn render(lines: &[&Line]) -> String {
         lines.iter().partition(|line| line.is_comparison());
     let tables = [compared, alone];
     let tables = tables.iter().filter(|lines| !lines.is_empty());
-    tables
-        .map(|lines| table(lines))
-        .collect::<Vec<_>>()
-        .join("\n\n")
+    tables.map(|lines| table(lines)).collect::<Vec<_>>().join("\n\n")
 }
 
 fn table(lines: &[&Line]) -> String {
     let figures = lines.iter().flat_map(|line| &line.figures);
-    let others: BTreeSet<Name> = figures
-        .map(|(name, _)| *name)
-        .filter(|name| *name != Name::Ours)
-        .collect();
+    let others: BTreeSet<Name> =
+        figures.map(|(name, _)| *name).filter(|name| *name != Name::Ours).collect();
     let has_lead = !others.is_empty();
 
     let mut header = vec!["work", Name::Ours.label()];
@@ -33,10 +28,7 @@ fn table(lines: &[&Line]) -> String {
     header.extend(others.iter().map(|name| name.label()));
     let alignment = iter::once("---").chain(iter::repeat_n("--:", header.len() - 1));
 
-    let mut rows = vec![
-        header.join(" | "),
-        alignment.collect::<Vec<_>>().join(" | "),
-    ];
+    let mut rows = vec![header.join(" | "), alignment.collect::<Vec<_>>().join(" | ")];
     for line in lines {
         let mut cells = vec![line.work.clone(), cell(line, Name::Ours)];
         cells.extend(has_lead.then(|| line.show_lead()));
@@ -53,9 +45,5 @@ fn cell(line: &Line, name: Name) -> String {
     };
     // A space that does not break keeps the unit beside its number in a narrow column.
     let figure = line.unit.show(figure).replace(' ', "\u{a0}");
-    if line.counts(name) {
-        figure
-    } else {
-        format!("*{figure}*")
-    }
+    if line.counts(name) { figure } else { format!("*{figure}*") }
 }

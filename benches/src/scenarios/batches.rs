@@ -26,15 +26,8 @@ async fn remote_shops(db: &Database, ids: &[Id]) -> Vec<Row> {
 /// The `size` rows from `first` on.
 async fn page(db: &Database, first: Id, size: Id, local: bool) -> Vec<Row> {
     let ids: Vec<Id> = (first..first + size).collect();
-    let rows = if local {
-        shops(db, &ids).await
-    } else {
-        remote_shops(db, &ids).await
-    };
-    assert!(
-        rows.iter().map(|row| row.id).eq(ids),
-        "a batch returned other rows"
-    );
+    let rows = if local { shops(db, &ids).await } else { remote_shops(db, &ids).await };
+    assert!(rows.iter().map(|row| row.id).eq(ids), "a batch returned other rows");
     rows
 }
 
@@ -48,24 +41,9 @@ fn remote_page<const SIZE: Id>(db: &Database, first: Id) -> impl Future<Output =
 
 pub async fn beside_mget(bench: &Bench) -> Result<Vec<Line>> {
     let sizes: [(&str, Id, Calls, Calls); 3] = [
-        (
-            "10",
-            10,
-            calls!(local_page::<10>),
-            calls!(remote_page::<10>),
-        ),
-        (
-            "100",
-            100,
-            calls!(local_page::<100>),
-            calls!(remote_page::<100>),
-        ),
-        (
-            "10,000",
-            KEYS,
-            calls!(local_page::<KEYS>),
-            calls!(remote_page::<KEYS>),
-        ),
+        ("10", 10, calls!(local_page::<10>), calls!(remote_page::<10>)),
+        ("100", 100, calls!(local_page::<100>), calls!(remote_page::<100>)),
+        ("10,000", KEYS, calls!(local_page::<KEYS>), calls!(remote_page::<KEYS>)),
     ];
     let setup = bench.setup();
     let ours = Ours::alone(&setup).await?;
@@ -75,14 +53,10 @@ pub async fn beside_mget(bench: &Bench) -> Result<Vec<Line>> {
         let traffic = Traffic::repeating(&firsts);
         let mget = connect_mget(&setup, size).await?;
         for (source, calls, lead) in [("local copies", local, 2.0), ("Redis", remote, 1.0)] {
-            let readers: [(Name, Arc<dyn Reader>); 2] = [
-                (Name::Ours, ours.calling(calls)),
-                (Name::HandWritten, mget.clone()),
-            ];
-            let readers: Vec<_> = readers
-                .into_iter()
-                .filter(|(name, _)| bench.includes(*name))
-                .collect();
+            let readers: [(Name, Arc<dyn Reader>); 2] =
+                [(Name::Ours, ours.calling(calls)), (Name::HandWritten, mget.clone())];
+            let readers: Vec<_> =
+                readers.into_iter().filter(|(name, _)| bench.includes(*name)).collect();
             for (_, reader) in &readers {
                 reader.read(&firsts).await;
             }
@@ -106,10 +80,7 @@ pub async fn huge(bench: &Bench) -> Result<Vec<Line>> {
         let loads_before = db.loads();
         let batch = seconds(async move {
             page(&db, size, size, true).await;
-            ensure!(
-                db.loads() - loads_before == u64::from(size),
-                "each id must load once"
-            );
+            ensure!(db.loads() - loads_before == u64::from(size), "each id must load once");
             Ok(())
         });
         let (time, growth) = peak_growth(batch).await;
@@ -126,11 +97,8 @@ pub async fn huge(bench: &Bench) -> Result<Vec<Line>> {
         ));
         times.push(time);
     }
-    let ratio = Line::ours(
-        "time per id, the larger batch ÷ the smaller",
-        Unit::Ratio,
-        times[1] / times[0],
-    );
+    let ratio =
+        Line::ours("time per id, the larger batch ÷ the smaller", Unit::Ratio, times[1] / times[0]);
     lines.push(ratio.goal(Goal::AtMost(1.5)));
     Ok(lines)
 }

@@ -49,13 +49,8 @@ fn probe<'a, F: Future<Output = Option<Row>> + Send>(
 
 /// Rebuilds `filter` with the ids below `count`.
 pub async fn fill(filter: &'static Bloom, count: Id) -> Result<()> {
-    let added = filter
-        .rebuild(move || stream::iter((0..count).map(Ok::<_, Infallible>)))
-        .await?;
-    ensure!(
-        added == u64::from(count),
-        "the rebuild took {added} of {count} ids"
-    );
+    let added = filter.rebuild(move || stream::iter((0..count).map(Ok::<_, Infallible>))).await?;
+    ensure!(added == u64::from(count), "the rebuild took {added} of {count} ids");
     Ok(())
 }
 
@@ -68,16 +63,8 @@ pub async fn large(bench: &Bench) -> Result<Vec<Line>> {
     let calls: Calls = |db, ids| probe(ids, move |id| absent_from_large(db, id));
     let (mut lines, growth) = measure(bench, "10,000,000", &LARGE, LARGE_IDS, calls).await?;
     let bitmap = f64::from(LARGE_IDS) * -ERROR_RATE.ln() / LN_2.powi(2) / 8.0;
-    lines.push(Line::ours(
-        "peak memory of that rebuild",
-        Unit::Bytes,
-        growth,
-    ));
-    let ratio = Line::ours(
-        "that memory ÷ the bitmap's size",
-        Unit::Ratio,
-        growth / bitmap,
-    );
+    lines.push(Line::ours("peak memory of that rebuild", Unit::Bytes, growth));
+    let ratio = Line::ours("that memory ÷ the bitmap's size", Unit::Ratio, growth / bitmap);
     lines.push(ratio.goal(Goal::AtMost(2.0)));
     Ok(lines)
 }
@@ -100,11 +87,7 @@ async fn measure(
         |work, unit, figure| Line::ours(format!("1% filter of {shown} ids: {work}"), unit, figure);
     let lines = vec![
         line("absent ids that load", Unit::Share, passed).goal(Goal::AtMost(1.5 * ERROR_RATE)),
-        line(
-            "calls for absent ids, 64 tasks",
-            Unit::PerSecond,
-            flood.per_second(),
-        ),
+        line("calls for absent ids, 64 tasks", Unit::PerSecond, flood.per_second()),
         line("ids rebuilt", Unit::PerSecond, rebuilt),
     ];
     Ok((lines, growth))

@@ -24,11 +24,7 @@ pub fn cargo(directory: &Path, arguments: &[&str]) -> Result<Vec<PathBuf>> {
         .current_dir(directory)
         .stderr(Stdio::inherit())
         .output()?;
-    ensure!(
-        output.status.success(),
-        "`cargo {}` failed",
-        arguments.join(" ")
-    );
+    ensure!(output.status.success(), "`cargo {}` failed", arguments.join(" "));
     let mut executables = Vec::new();
     for message in
         serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>()
@@ -43,14 +39,7 @@ pub async fn metrics(bench: &Bench) -> Result<Vec<Line>> {
     const RUNS: u32 = 5;
     let copies = TempDir::new()?;
     let build = |name: &str, features: &str| {
-        let arguments = [
-            "build",
-            "--release",
-            "--bin",
-            "hit-probe",
-            "--features",
-            features,
-        ];
+        let arguments = ["build", "--release", "--bin", "hit-probe", "--features", features];
         let built = cargo(&repository().join("benches"), &arguments)?;
         let copy = copies.path().join(name);
         fs::copy(built.first().context("no probe was built")?, &copy)?;
@@ -82,11 +71,7 @@ pub async fn metrics(bench: &Bench) -> Result<Vec<Line>> {
         Unit::Ratio,
         times[1].1 / times[0].1,
     );
-    Ok(times
-        .iter()
-        .map(line)
-        .chain([ratio.goal(Goal::AtMost(1.05))])
-        .collect())
+    Ok(times.iter().map(line).chain([ratio.goal(Goal::AtMost(1.05))]).collect())
 }
 
 pub async fn compile_time(_: &Bench) -> Result<Vec<Line>> {
@@ -94,10 +79,7 @@ pub async fn compile_time(_: &Bench) -> Result<Vec<Line>> {
     let package = repository().join("benches/target/compile-time");
     fs::create_dir_all(package.join("src"))?;
     fs::write(package.join("Cargo.toml"), MANIFEST)?;
-    fs::copy(
-        repository().join("benches/Cargo.lock"),
-        package.join("Cargo.lock"),
-    )?;
+    fs::copy(repository().join("benches/Cargo.lock"), package.join("Cargo.lock"))?;
 
     let mut lines = Vec::new();
     for command in [&["check"][..], &["build"], &["build", "--release"]] {
@@ -110,17 +92,10 @@ pub async fn compile_time(_: &Bench) -> Result<Vec<Line>> {
         compile(false)?;
         let (plain, annotated) = (compile(false)?, compile(true)?);
         let line = |work, time| {
-            Line::ours(
-                format!("`cargo {}`: {work}", command.join(" ")),
-                Unit::Seconds,
-                time,
-            )
+            Line::ours(format!("`cargo {}`: {work}", command.join(" ")), Unit::Seconds, time)
         };
         lines.push(line("200 plain functions", plain));
-        lines.push(line(
-            "added by `#[cached]` on all of them",
-            annotated - plain,
-        ));
+        lines.push(line("added by `#[cached]` on all of them", annotated - plain));
     }
     Ok(lines)
 }
@@ -150,10 +125,7 @@ fn program(annotated: bool) -> Result<String> {
     let mut calls = String::new();
     for function in 0..FUNCTIONS {
         if annotated {
-            writeln!(
-                source,
-                r#"#[cache_runtime::cached(key = "f{function}:<id>", ttl = 30)]"#
-            )?;
+            writeln!(source, r#"#[cache_runtime::cached(key = "f{function}:<id>", ttl = 30)]"#)?;
         }
         let row = function % ROW_TYPES;
         writeln!(
@@ -164,10 +136,7 @@ fn program(annotated: bool) -> Result<String> {
                    Ok(Some(Row{row} {{ id, name, tags: Vec::new(), rating: None }}))
                }}"#
         )?;
-        writeln!(
-            calls,
-            r#"println!("{{:?}}", runtime.block_on(f{function}(".".as_ref(), 1)));"#
-        )?;
+        writeln!(calls, r#"println!("{{:?}}", runtime.block_on(f{function}(".".as_ref(), 1)));"#)?;
     }
     writeln!(
         source,

@@ -32,10 +32,7 @@ pub async fn stale(bench: &Bench) -> Result<Vec<Line>> {
 
 pub async fn race(bench: &Bench) -> Result<Vec<Line>> {
     const TRIALS: Id = 20;
-    let setup = Setup {
-        load_time: LOAD_TIME,
-        ..bench.setup()
-    };
+    let setup = Setup { load_time: LOAD_TIME, ..bench.setup() };
     let races = [
         ("old row kept when an eviction races a load", false),
         ("the same, when the load ends as the eviction returns", true),

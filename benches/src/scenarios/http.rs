@@ -42,20 +42,12 @@ pub async fn apps(bench: &Bench) -> Result<Vec<Line>> {
         for (store, url) in &stores {
             targets.push((*store, (App::start(&binary, url.as_deref())?, Route::Shop)));
         }
-        targets.push((
-            "for a path with no handler",
-            (App::start(&binary, None)?, Route::Unknown),
-        ));
+        targets.push(("for a path with no handler", (App::start(&binary, None)?, Route::Unknown)));
         let time = 5 * bench.round_time();
-        let rates = bench.medians(&targets, async |(app, route)| {
-            app.requests_a_second(*route, time).await
-        });
+        let rates =
+            bench.medians(&targets, async |(app, route)| app.requests_a_second(*route, time).await);
         let line = |(case, rate)| {
-            Line::ours(
-                format!("{name}, 64 connections, {case}"),
-                Unit::PerSecond,
-                rate,
-            )
+            Line::ours(format!("{name}, 64 connections, {case}"), Unit::PerSecond, rate)
         };
         lines.extend(rates.await?.into_iter().map(line));
     }
@@ -88,15 +80,9 @@ impl App {
             .stderr(Stdio::null())
             .spawn()?;
         let mut output = BufReader::new(process.stdout.take().context("no output")?).lines();
-        let url = output
-            .next()
-            .context("the app ended before it printed its URL")??;
+        let url = output.next().context("the app ended before it printed its URL")??;
         let address = url.trim_start_matches("http://").into();
-        Ok(Self {
-            process,
-            address,
-            _directory: directory,
-        })
+        Ok(Self { process, address, _directory: directory })
     }
 
     async fn requests_a_second(&self, route: Route, time: Duration) -> Result<f64> {
@@ -106,10 +92,7 @@ impl App {
             .into_iter()
             .zip(0..)
             .map(|(stream, first)| tokio::spawn(client(stream, route, first, began + time)));
-        let requests: u32 = try_join_all(clients)
-            .await?
-            .into_iter()
-            .sum::<Result<_>>()?;
+        let requests: u32 = try_join_all(clients).await?.into_iter().sum::<Result<_>>()?;
         Ok(f64::from(requests) / began.elapsed().as_secs_f64())
     }
 }
@@ -137,14 +120,8 @@ async fn client(stream: TcpStream, route: Route, first: u32, deadline: Instant) 
         let path = format!("/{directory}/{}", (first + requests) % SHOPS + 1);
         let request = Request::get(path).header("host", "localhost");
         sender.ready().await?;
-        let response = sender
-            .send_request(request.body(Empty::<Bytes>::new())?)
-            .await?;
-        ensure!(
-            response.status() == expected,
-            "the app answered {}",
-            response.status()
-        );
+        let response = sender.send_request(request.body(Empty::<Bytes>::new())?).await?;
+        ensure!(response.status() == expected, "the app answered {}", response.status());
         response.collect().await?;
         requests += 1;
     }

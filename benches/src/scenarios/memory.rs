@@ -26,10 +26,7 @@ pub async fn per_entry(bench: &Bench) -> Result<Vec<Line>> {
     let (mut process, mut redis) = (Vec::new(), Vec::new());
     for name in bench.names(|name| name != Name::Clone) {
         bench.server.run(&["FLUSHALL"]);
-        let job = Job::Footprint {
-            name,
-            url: bench.server.url(),
-        };
+        let job = Job::Footprint { name, url: bench.server.url() };
         let footprint: Footprint =
             tokio::task::spawn_blocking(move || Child::spawn(&job)?.finish()).await??;
         // The first keeps no copies, and the second too few for this many keys.
@@ -67,14 +64,7 @@ pub async fn footprint(name: Name, url: String) -> Result<Footprint> {
 
 pub async fn ten_million(bench: &Bench) -> Result<Vec<Line>> {
     const KEYS: Id = 10_000_000;
-    bench.server.run(&[
-        "CONFIG",
-        "SET",
-        "maxmemory",
-        "512mb",
-        "maxmemory-policy",
-        "allkeys-lru",
-    ]);
+    bench.server.run(&["CONFIG", "SET", "maxmemory", "512mb", "maxmemory-policy", "allkeys-lru"]);
     let ours = Ours::alone(&bench.setup()).await?;
     warm(ours.clone(), 0..WARM_UP).await?;
     let (tally, growth) =
@@ -87,17 +77,9 @@ pub async fn ten_million(bench: &Bench) -> Result<Vec<Line>> {
     Ok(vec![
         line("misses, 64 tasks", Unit::PerSecond, tally.per_second()),
         line("peak growth of the process", Unit::Bytes, growth),
-        line(
-            "that growth ÷ `local_bytes`",
-            Unit::Ratio,
-            growth / DEFAULT_LOCAL_BYTES,
-        )
-        .goal(Goal::AtMost(1.5)),
-        line(
-            "loads left in progress",
-            Unit::Count,
-            stats.loads_in_progress as f64,
-        )
-        .goal(Goal::AtMost(0.0)),
+        line("that growth ÷ `local_bytes`", Unit::Ratio, growth / DEFAULT_LOCAL_BYTES)
+            .goal(Goal::AtMost(1.5)),
+        line("loads left in progress", Unit::Count, stats.loads_in_progress as f64)
+            .goal(Goal::AtMost(0.0)),
     ])
 }

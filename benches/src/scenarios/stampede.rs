@@ -48,37 +48,25 @@ struct Herd {
 }
 
 pub async fn stampede(bench: &Bench) -> Result<Vec<Line>> {
-    let herds = bench
-        .names(Name::uses_redis)
-        .map(|name| Ok((name, RefCell::new(Herd::start(name)?))));
+    let herds =
+        bench.names(Name::uses_redis).map(|name| Ok((name, RefCell::new(Herd::start(name)?))));
     let herds = herds.collect::<Result<Vec<_>>>()?;
     let ids = Traffic::counting_from(0);
-    let rounds = bench
-        .rounds(&herds, async |herd| {
-            herd.borrow_mut().charge(ids.take(1)[0])
-        })
-        .await?;
+    let rounds =
+        bench.rounds(&herds, async |herd| herd.borrow_mut().charge(ids.take(1)[0])).await?;
 
     let loads = medians_of(&rounds, |outcome| outcome.loads as f64);
     let lags = medians_of(&rounds, |outcome| outcome.lag.as_secs_f64());
     let commands = medians_of(&rounds, |outcome| outcome.commands as f64);
     let loads_once = |name| loads.contains(&(name, 1.0));
     Ok(vec![
-        Line::new(
-            "stampede of 4 × 250 tasks: loads",
-            Unit::Count,
-            loads.clone(),
-        )
-        .goal(Goal::AtMost(1.0)),
-        Line::new(
-            "stampede: last return after the 130 ms load",
-            Unit::Seconds,
-            lags,
-        )
-        .against(loads_once)
-        .goal(Goal::Lead(10.0))
-        .goal(Goal::AtMost(0.005))
-        .charted(),
+        Line::new("stampede of 4 × 250 tasks: loads", Unit::Count, loads.clone())
+            .goal(Goal::AtMost(1.0)),
+        Line::new("stampede: last return after the 130 ms load", Unit::Seconds, lags)
+            .against(loads_once)
+            .goal(Goal::Lead(10.0))
+            .goal(Goal::AtMost(0.005))
+            .charted(),
         Line::new("stampede: Redis commands", Unit::Count, commands)
             .against(loads_once)
             .goal(Goal::Lead(10.0))
@@ -90,34 +78,20 @@ pub async fn stampede(bench: &Bench) -> Result<Vec<Line>> {
 impl Herd {
     fn start(name: Name) -> Result<Self> {
         let server = Server::start();
-        let job = Job::Stampede {
-            name,
-            url: server.url(),
-        };
-        let processes = (0..PROCESSES)
-            .map(|_| Child::spawn(&job))
-            .collect::<Result<_>>()?;
+        let job = Job::Stampede { name, url: server.url() };
+        let processes = (0..PROCESSES).map(|_| Child::spawn(&job)).collect::<Result<_>>()?;
         Ok(Self { processes, server })
     }
 
     fn charge(&mut self, id: Id) -> Result<Outcome> {
         self.server.reset_commands();
-        let order = Order {
-            id,
-            start: SystemTime::now() + NOTICE,
-        };
+        let order = Order { id, start: SystemTime::now() + NOTICE };
         for process in &mut self.processes {
             process.send(&order)?;
         }
-        let reports: Vec<Report> = self
-            .processes
-            .iter_mut()
-            .map(Child::receive)
-            .collect::<Result<_>>()?;
-        let loaded = reports
-            .iter()
-            .filter_map(|report| report.first_load_end)
-            .min();
+        let reports: Vec<Report> =
+            self.processes.iter_mut().map(Child::receive).collect::<Result<_>>()?;
+        let loaded = reports.iter().filter_map(|report| report.first_load_end).min();
         let returned = reports.iter().filter_map(|report| report.last_return).max();
         let (loaded, returned) = loaded.zip(returned).context("nobody loaded the cold key")?;
         Ok(Outcome {
@@ -130,10 +104,7 @@ impl Herd {
 
 /// The work of one process.
 pub async fn take_part(name: Name, url: String) -> Result<()> {
-    let setup = Setup {
-        load_time: LOAD_TIME,
-        ..Setup::new(url)
-    };
+    let setup = Setup { load_time: LOAD_TIME, ..Setup::new(url) };
     let db = Database::new(&setup);
     let contender = connect(name, &setup, db.clone()).await?;
     while let Some(Order { id, start }) = request()? {

@@ -31,9 +31,7 @@ async fn filtered(db: &Database, id: Id) -> Option<Row> {
 }
 
 async fn known(db: &Database, id: Id) -> Row {
-    filtered(db, id)
-        .await
-        .expect("the filter was told of this id")
+    filtered(db, id).await.expect("the filter was told of this id")
 }
 
 pub async fn variants(bench: &Bench) -> Result<Vec<Line>> {
@@ -61,29 +59,14 @@ pub async fn variants(bench: &Bench) -> Result<Vec<Line>> {
 
 pub async fn memory_store(bench: &Bench) -> Result<Vec<Line>> {
     let setup = bench.setup();
-    let store = [(
-        "",
-        Ours::on(Cache::memory(), &setup, Database::new(&setup)).await?,
-    )];
+    let store = [("", Ours::on(Cache::memory(), &setup, Database::new(&setup)).await?)];
     let line = |work, unit, figures: Figures| {
         Line::ours(format!("memory store: {work}"), unit, figures[0].1)
     };
     Ok(vec![
-        line(
-            "warm hit",
-            Unit::Seconds,
-            hits(bench, &store, Callers::One).await?,
-        ),
-        line(
-            "warm hits, 64 tasks",
-            Unit::PerSecond,
-            hits(bench, &store, Callers::Crowd).await?,
-        ),
-        line(
-            "cold miss",
-            Unit::Seconds,
-            misses(bench, &store, Callers::One).await?,
-        ),
+        line("warm hit", Unit::Seconds, hits(bench, &store, Callers::One).await?),
+        line("warm hits, 64 tasks", Unit::PerSecond, hits(bench, &store, Callers::Crowd).await?),
+        line("cold miss", Unit::Seconds, misses(bench, &store, Callers::One).await?),
     ])
 }
 
@@ -96,17 +79,13 @@ async fn hits(bench: &Bench, functions: &[Function], callers: Callers) -> Result
     }
     let traffic = Traffic::zipf(KEYS);
     bench
-        .medians(functions, async |function| {
-            callers.hit(bench, function.clone(), &traffic).await
-        })
+        .medians(functions, async |function| callers.hit(bench, function.clone(), &traffic).await)
         .await
 }
 
 async fn misses(bench: &Bench, functions: &[Function], callers: Callers) -> Result<Figures> {
     let traffic = Traffic::counting_from(KEYS);
     bench
-        .medians(functions, async |function| {
-            callers.miss(bench, function.clone(), &traffic).await
-        })
+        .medians(functions, async |function| callers.miss(bench, function.clone(), &traffic).await)
         .await
 }

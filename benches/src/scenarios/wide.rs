@@ -25,35 +25,12 @@ pub async fn huge_values(bench: &Bench) -> Result<Vec<Line>> {
 }
 
 async fn values(bench: &Bench, size: &str, shape: Shape, keys: Id) -> Result<Vec<Line>> {
-    let setup = Setup {
-        shape,
-        ..bench.setup()
-    };
+    let setup = Setup { shape, ..bench.setup() };
     let remote = without_local_tier(&setup);
     Ok(vec![
-        hits(
-            bench,
-            &format!("{size} value: warm hit"),
-            &setup,
-            keys,
-            Callers::One,
-        )
-        .await?,
-        hits(
-            bench,
-            &format!("{size} value: hit from Redis"),
-            &remote,
-            keys,
-            Callers::One,
-        )
-        .await?,
-        misses(
-            bench,
-            &format!("{size} value: cold miss"),
-            &setup,
-            Callers::One,
-        )
-        .await?,
+        hits(bench, &format!("{size} value: warm hit"), &setup, keys, Callers::One).await?,
+        hits(bench, &format!("{size} value: hit from Redis"), &remote, keys, Callers::One).await?,
+        misses(bench, &format!("{size} value: cold miss"), &setup, Callers::One).await?,
     ])
 }
 
@@ -64,10 +41,7 @@ pub async fn keys(bench: &Bench) -> Result<Vec<Line>> {
     ];
     let mut lines = Vec::new();
     for (work, keys) in kinds {
-        let setup = Setup {
-            keys,
-            ..bench.setup()
-        };
+        let setup = Setup { keys, ..bench.setup() };
         lines.push(hits(bench, work, &setup, Keys::PREPARED, Callers::One).await?);
     }
     Ok(lines)
@@ -79,10 +53,8 @@ pub async fn working_set(bench: &Bench) -> Result<Vec<Line>> {
     // The bytes that we count for as many rows as the peers may keep.
     let gauge = Ours::alone(&bench.setup()).await?;
     warm(gauge.clone(), 0..ENTRIES).await?;
-    let limit = Limit {
-        bytes: gauge.cache.stats().local_bytes.try_into()?,
-        entries: ENTRIES as usize,
-    };
+    let limit =
+        Limit { bytes: gauge.cache.stats().local_bytes.try_into()?, entries: ENTRIES as usize };
 
     // Into Redis alone, which is quicker than through a tier that overflows.
     let remote = without_local_tier(&bench.setup());
@@ -90,17 +62,12 @@ pub async fn working_set(bench: &Bench) -> Result<Vec<Line>> {
         read_once(filler, 0..WORKING_SET).await?;
     }
 
-    let setup = Setup {
-        local: Local::Limited(limit),
-        ..bench.setup()
-    };
+    let setup = Setup { local: Local::Limited(limit), ..bench.setup() };
     let field = bench.field(&setup, Name::uses_redis).await?;
     let traffic = Traffic::zipf(WORKING_SET);
     for (_, contender) in &field {
         // For the local tier to learn which keys are popular.
-        traffic
-            .flat_out(contender.clone(), CROWD, 5 * bench.round_time())
-            .await?;
+        traffic.flat_out(contender.clone(), CROWD, 5 * bench.round_time()).await?;
     }
     let rates = bench.medians(&field, async |contender| {
         Callers::Crowd.hit(bench, contender.clone(), &traffic).await
@@ -110,39 +77,25 @@ pub async fn working_set(bench: &Bench) -> Result<Vec<Line>> {
 }
 
 pub async fn mixed(bench: &Bench) -> Result<Vec<Line>> {
-    let field = bench
-        .warm_field(&bench.setup(), Name::uses_redis, KEYS)
-        .await?;
+    let field = bench.warm_field(&bench.setup(), Name::uses_redis, KEYS).await?;
     let traffic = Traffic::zipf(KEYS);
     let mut lines = Vec::new();
     for (share, period) in [("1%", 100), ("10%", 10)] {
         let rounds = bench.rounds(&field, async |contender| {
-            traffic
-                .with_writes(contender, period, 2 * bench.round_time())
-                .await
+            traffic.with_writes(contender, period, 2 * bench.round_time()).await
         });
         let rounds = rounds.await?;
         let rates = medians_of(&rounds, Tally::per_second);
         let loads = medians_of(&rounds, |tally| tally.loads as f64 / tally.calls as f64);
-        lines.push(Line::new(
-            format!("{share} writes, 64 tasks"),
-            Unit::PerSecond,
-            rates,
-        ));
-        lines.push(Line::new(
-            format!("{share} writes: calls that load"),
-            Unit::Share,
-            loads,
-        ));
+        lines.push(Line::new(format!("{share} writes, 64 tasks"), Unit::PerSecond, rates));
+        lines.push(Line::new(format!("{share} writes: calls that load"), Unit::Share, loads));
     }
     Ok(lines)
 }
 
 pub async fn paced(bench: &Bench) -> Result<Vec<Line>> {
     const FEW_KEYS: Id = 1000;
-    let field = bench
-        .warm_field(&bench.setup(), Name::uses_redis, FEW_KEYS)
-        .await?;
+    let field = bench.warm_field(&bench.setup(), Name::uses_redis, FEW_KEYS).await?;
     let mut lines = Vec::new();
     for (shown, per_second) in [("100", 100), ("1,000", 1000), ("10,000", 10_000)] {
         let work = format!("warm hit at {shown} calls a second");
@@ -162,30 +115,11 @@ pub async fn slow_link(bench: &Bench) -> Result<Vec<Line>> {
     let field = bench.warm_field(&setup, Name::uses_redis, FEW_KEYS).await?;
     Ok(vec![
         warm_hit,
-        paced_hits(
-            bench,
-            "slow link: warm hit at 100 calls a second",
-            &field,
-            FEW_KEYS,
-            100,
-        )
-        .await?,
-        paced_hits(
-            bench,
-            "slow link: warm hit at 1,000 calls a second",
-            &field,
-            FEW_KEYS,
-            1000,
-        )
-        .await?,
-        hits(
-            bench,
-            "slow link: hit from Redis",
-            &remote,
-            FEW_KEYS,
-            Callers::One,
-        )
-        .await?,
+        paced_hits(bench, "slow link: warm hit at 100 calls a second", &field, FEW_KEYS, 100)
+            .await?,
+        paced_hits(bench, "slow link: warm hit at 1,000 calls a second", &field, FEW_KEYS, 1000)
+            .await?,
+        hits(bench, "slow link: hit from Redis", &remote, FEW_KEYS, Callers::One).await?,
         misses(bench, "slow link: cold miss", &setup, Callers::One).await?,
     ])
 }

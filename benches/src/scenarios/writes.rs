@@ -34,9 +34,7 @@ pub async fn evict(bench: &Bench) -> Result<Vec<Line>> {
         };
         Ok(seconds(writes).await? / f64::from(IDS))
     });
-    Ok(vec![
-        Line::new("eviction of one key", Unit::Seconds, times.await?).charted(),
-    ])
+    Ok(vec![Line::new("eviction of one key", Unit::Seconds, times.await?).charted()])
 }
 
 /// Returns how long its body took.
@@ -59,9 +57,7 @@ pub async fn overhead(bench: &Bench) -> Result<Vec<Line>> {
         }
         (added / WRITES).as_secs_f64()
     };
-    let added = bench
-        .median(async || Ok(tokio::spawn(writes()).await?))
-        .await?;
+    let added = bench.median(async || Ok(tokio::spawn(writes()).await?)).await?;
 
     let proxy = Proxy::to(bench.server.port());
     let proxied = Ours::alone(&Setup::new(proxy.url())).await?;
@@ -70,11 +66,7 @@ pub async fn overhead(bench: &Bench) -> Result<Vec<Line>> {
         Ok(proxy.round_trips("item:0", write).await.1 as f64)
     });
     Ok(vec![
-        Line::ours(
-            "time added to a write whose body takes 5 ms",
-            Unit::Seconds,
-            added,
-        ),
+        Line::ours("time added to a write whose body takes 5 ms", Unit::Seconds, added),
         Line::ours("round trips of that write", Unit::Count, trips.await?).goal(Goal::AtMost(2.0)),
     ])
 }
@@ -102,47 +94,24 @@ pub async fn tag(bench: &Bench) -> Result<Vec<Line>> {
     let groups = [("100", 0..100), ("100,000", LARGE_GROUP..2 * LARGE_GROUP)];
     let times = bench.medians(&groups, async |members| {
         // That every member loads again shows that the last round evicted them all.
-        read_once(ours.clone(), members.clone())
-            .await?
-            .all_misses()?;
-        let (cache, tag) = (
-            ours.cache.clone(),
-            format!("group:{}", members.start / LARGE_GROUP),
-        );
+        read_once(ours.clone(), members.clone()).await?.all_misses()?;
+        let (cache, tag) = (ours.cache.clone(), format!("group:{}", members.start / LARGE_GROUP));
         seconds(async move { Ok(cache.evict_tag(tag).await?) }).await
     });
     let times = times.await?;
     let line = |&(size, time)| {
-        Line::ours(
-            format!("eviction of a tag with {size} entries"),
-            Unit::Seconds,
-            time,
-        )
+        Line::ours(format!("eviction of a tag with {size} entries"), Unit::Seconds, time)
     };
-    let ratio = Line::ours(
-        "the larger tag ÷ the smaller",
-        Unit::Ratio,
-        times[1].1 / times[0].1,
-    );
-    Ok(times
-        .iter()
-        .map(line)
-        .chain([ratio.goal(Goal::AtMost(1.2))])
-        .collect())
+    let ratio = Line::ours("the larger tag ÷ the smaller", Unit::Ratio, times[1].1 / times[0].1);
+    Ok(times.iter().map(line).chain([ratio.goal(Goal::AtMost(1.2))]).collect())
 }
 
 pub async fn hot_key(bench: &Bench) -> Result<Vec<Line>> {
     const WRITES: u32 = 40;
     const LOAD_TIME: Duration = Duration::from_millis(2);
-    let ours = Ours::alone(&Setup {
-        load_time: LOAD_TIME,
-        ..bench.setup()
-    })
-    .await?;
+    let ours = Ours::alone(&Setup { load_time: LOAD_TIME, ..bench.setup() }).await?;
     // Until the runtime has settled on its connections.
-    Traffic::repeating(&[0])
-        .flat_out(ours.clone(), CROWD, bench.round_time())
-        .await?;
+    Traffic::repeating(&[0]).flat_out(ours.clone(), CROWD, bench.round_time()).await?;
 
     let done = Arc::new(AtomicBool::new(false));
     let reader = |_| {
@@ -164,10 +133,6 @@ pub async fn hot_key(bench: &Bench) -> Result<Vec<Line>> {
     try_join_all(readers).await?;
 
     let loads = (ours.database().loads() - loads_before) as f64 / f64::from(WRITES);
-    let line = Line::ours(
-        "loads of a key that 64 tasks read, per short write",
-        Unit::Count,
-        loads,
-    );
+    let line = Line::ours("loads of a key that 64 tasks read, per short write", Unit::Count, loads);
     Ok(vec![line.goal(Goal::AtMost(1.0))])
 }

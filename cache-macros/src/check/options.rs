@@ -48,26 +48,14 @@ fn contradictions(options: &Options) -> Result<()> {
             options.logical,
             "`strategy = \"logical\"` already keeps the old value when a refresh fails",
         ),
-        (
-            "refresh",
-            !options.logical,
-            "only `strategy = \"logical\"` refreshes",
-        ),
+        ("refresh", !options.logical, "only `strategy = \"logical\"` refreshes"),
         (
             "stale",
             !options.logical && options.stale_if.is_none(),
             "only `strategy = \"logical\"` and `stale_if` serve expired values",
         ),
-        (
-            "stale_if",
-            is_batch,
-            "a batch (`each`) cannot fall back on expired values",
-        ),
-        (
-            "not_found",
-            is_batch,
-            "a batch (`each`) marks an id as absent by leaving it out",
-        ),
+        ("stale_if", is_batch, "a batch (`each`) cannot fall back on expired values"),
+        ("not_found", is_batch, "a batch (`each`) marks an id as absent by leaving it out"),
     ];
     for (name, is_contradicted, reason) in rules {
         if let Some(option) = options.given(name).filter(|_| is_contradicted) {

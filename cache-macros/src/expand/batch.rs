@@ -42,10 +42,7 @@ pub fn expand(model: &Model, each: &Each) -> Result<TokenStream> {
 
 fn describe(model: &Model, each: &Each) -> TokenStream {
     let item = &each.item;
-    let phase = Phase {
-        per_item: true,
-        late: false,
-    };
+    let phase = Phase { per_item: true, late: false };
     let bindings = keys::bindings(model, phase);
     let tags = model.options.tags.len();
     let (fill, member) = (keys::fill_entry(model), keys::member(model));

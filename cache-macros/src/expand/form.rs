@@ -64,10 +64,7 @@ fn patterns(error: &Expr, leaves: &mut Vec<(Ident, Ident)>) -> (TokenStream, Tok
             let variant = &literal.path;
             let names: Vec<_> = literal.fields.iter().map(|field| &field.member).collect();
             let (left, right) = nested(literal.fields.iter().map(|field| &field.expr).collect());
-            (
-                code!(#variant { #(#names: #left),* }),
-                code!(#variant { #(#names: #right),* }),
-            )
+            (code!(#variant { #(#names: #left),* }), code!(#variant { #(#names: #right),* }))
         }
         leaf => {
             let span = Span::mixed_site().located_at(leaf.span());

@@ -97,9 +97,8 @@ fn build<const N: usize>(
 ) -> TokenStream {
     let builder = Ident::new(builder, at);
     let builder = code_at!(at => ::cache_runtime::__private::#builder);
-    let given = settings
-        .into_iter()
-        .filter_map(|(name, argument)| Some((Ident::new(name, at), argument?)));
+    let given =
+        settings.into_iter().filter_map(|(name, argument)| Some((Ident::new(name, at), argument?)));
     given.fold(
         code_at!(at => #builder::#constructor),
         |built, (method, argument)| code_at!(at => #builder::#method(#built, #argument)),

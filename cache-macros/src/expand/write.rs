@@ -68,12 +68,7 @@ struct Targets<'a> {
 
 impl<'a> Targets<'a> {
     fn new(model: &'a Model, stores: bool) -> Self {
-        Self {
-            model,
-            stores,
-            held: Vec::new(),
-            holding: TokenStream::new(),
-        }
+        Self { model, stores, held: Vec::new(), holding: TokenStream::new() }
     }
 
     /// The closure that adds what only the result names.

@@ -31,9 +31,7 @@ impl Function {
             return Some(ty.clone());
         }
         let generics = &self.item.sig.generics;
-        let param = generics
-            .type_params()
-            .find(|param| is_named(ty, &param.ident))?;
+        let param = generics.type_params().find(|param| is_named(ty, &param.ident))?;
         let mut bounds: Vec<&TypeParamBound> = param.bounds.iter().collect();
         for predicate in generics.where_clause.iter().flat_map(|w| &w.predicates) {
             if let WherePredicate::Type(predicate) = predicate

@@ -59,12 +59,7 @@ impl Function {
         } else {
             return Err(not_async(attribute, &item.sig));
         };
-        Ok(Self {
-            item,
-            inputs: arguments.iter().flat_map(inputs).collect(),
-            output,
-            body,
-        })
+        Ok(Self { item, inputs: arguments.iter().flat_map(inputs).collect(), output, body })
     }
 
     pub fn name(&self) -> &Ident {

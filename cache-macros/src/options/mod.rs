@@ -32,15 +32,8 @@ impl Attribute {
 
     fn options(self) -> Vec<&'static str> {
         const NAMING: &[&str] = &["key", "tags", "with", "bloom", "cache"];
-        const STORING: &[&str] = &[
-            "ttl",
-            "jitter",
-            "strategy",
-            "empty_ttl",
-            "stale",
-            "store_if",
-            "version",
-        ];
+        const STORING: &[&str] =
+            &["ttl", "jitter", "strategy", "empty_ttl", "stale", "store_if", "version"];
         const LOADING: &[&str] = &["skip", "not_found", "stale_if", "refresh", "wait", "local"];
         match self {
             Self::Cached => [NAMING, STORING, LOADING, &["each"]].concat(),

@@ -77,11 +77,7 @@ impl Each {
             id_of_row = Some(content.parse()?);
             content.parse::<Option<Token![,]>>()?;
         }
-        Ok(Self {
-            item,
-            source,
-            by: id_of_row,
-        })
+        Ok(Self { item, source, by: id_of_row })
     }
 }
 

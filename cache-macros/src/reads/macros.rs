@@ -74,22 +74,16 @@ fn format_captures(literal: &Literal) -> Vec<Read> {
     let is_separator = |c: char| c != '_' && !c.is_alphanumeric();
     let text = text.value().replace("{{", "");
     let holes = text.split('{').skip(1);
-    let names = holes
-        .filter_map(|opened| opened.split_once('}'))
-        .flat_map(|(hole, _)| {
-            let (name, format) = hole.split_once(':').unwrap_or((hole, ""));
-            let counts = format.split_inclusive('$').filter_map(move |part| {
-                let name = part.strip_suffix('$')?.rsplit(is_separator).next()?;
-                Some(name.trim_start_matches('0'))
-            });
-            counts.chain([name.trim()])
+    let names = holes.filter_map(|opened| opened.split_once('}')).flat_map(|(hole, _)| {
+        let (name, format) = hole.split_once(':').unwrap_or((hole, ""));
+        let counts = format.split_inclusive('$').filter_map(move |part| {
+            let name = part.strip_suffix('$')?.rsplit(is_separator).next()?;
+            Some(name.trim_start_matches('0'))
         });
+        counts.chain([name.trim()])
+    });
     let read = |name: &str| Read {
-        place: Place {
-            root: name.to_owned(),
-            fields: Vec::new(),
-            span: literal.span(),
-        },
+        place: Place { root: name.to_owned(), fields: Vec::new(), span: literal.span() },
         trusted: false,
     };
     names.map(read).collect()

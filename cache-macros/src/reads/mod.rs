@@ -53,8 +53,7 @@ impl Reader {
 
     fn bind(&mut self, pattern: &Pat) {
         let names = bindings(pattern).into_iter();
-        self.locals
-            .extend(names.map(|name| name.ident.unraw().to_string()));
+        self.locals.extend(names.map(|name| name.ident.unraw().to_string()));
     }
 
     /// `let Filter { city, .. } = filter` reads `filter.city` and no more.

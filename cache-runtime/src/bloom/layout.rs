@@ -43,20 +43,14 @@ impl Layout {
         }
         // Between two powers of two, the bits are scaled down by a chord below the logarithm,
         // which errs towards a lower rate.
-        let exact_hashes = if hashes == 1 {
-            1.0
-        } else {
-            hashes as f64 - (error_rate / rate - 1.0)
-        };
+        let exact_hashes =
+            if hashes == 1 { 1.0 } else { hashes as f64 - (error_rate / rate - 1.0) };
         let bits = capacity as f64 * exact_hashes / LN_2 + 64.0;
         assert!(
             bits <= MOST_BITS,
             "a Bloom filter must fit 256 MiB: lower its capacity or raise its error rate"
         );
-        Self {
-            hashes,
-            bits: (bits as u32).next_multiple_of(8),
-        }
+        Self { hashes, bits: (bits as u32).next_multiple_of(8) }
     }
 
     /// Reads a header.
@@ -85,13 +79,11 @@ impl Layout {
     }
 
     pub(crate) fn insert(self, filter: &mut [u8], member: Member) {
-        self.bits_of(member)
-            .for_each(|(byte, bit)| filter[byte] |= bit);
+        self.bits_of(member).for_each(|(byte, bit)| filter[byte] |= bit);
     }
 
     pub(crate) fn contains(self, filter: &[u8], member: Member) -> bool {
-        self.bits_of(member)
-            .all(|(byte, bit)| filter[byte] & bit != 0)
+        self.bits_of(member).all(|(byte, bit)| filter[byte] & bit != 0)
     }
 
     /// Enhanced double hashing. Bits count from the top of a byte, as `SETBIT` does.
@@ -112,13 +104,8 @@ mod tests {
 
     #[test]
     fn bit_positions_are_a_stored_format() {
-        let layout = Layout {
-            hashes: 4,
-            bits: 1000,
-        };
-        let bits: Vec<_> = layout
-            .bits_of(Member((0xFFFF_0000_0000_0BB9 << 64) | 0x0BB7))
-            .collect();
+        let layout = Layout { hashes: 4, bits: 1000 };
+        let bits: Vec<_> = layout.bits_of(Member((0xFFFF_0000_0000_0BB9 << 64) | 0x0BB7)).collect();
         // Positions 999, 0, 2 and 6: the stride starts at 3001 mod 1000 and grows by 1, then 2.
         assert_eq!(bits, [(146, 0x01), (22, 0x80), (22, 0x20), (22, 0x02)]);
     }
@@ -129,10 +116,7 @@ mod tests {
             let Layout { hashes, bits } = Layout::sized(1_000_000, rate);
             let hashes = f64::from(hashes);
             let expected = (1.0 - (-hashes * 1e6 / f64::from(bits)).exp()).powf(hashes);
-            assert!(
-                (0.9..1.1).contains(&(expected / rate)),
-                "{expected} for {rate}"
-            );
+            assert!((0.9..1.1).contains(&(expected / rate)), "{expected} for {rate}");
         }
     }
 }

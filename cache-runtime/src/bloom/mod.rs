@@ -74,11 +74,7 @@ impl Bloom {
             !matches!(name.as_bytes(), [] | [b'}', ..]),
             "a Bloom filter needs a name, which cannot start with a closing brace"
         );
-        Self {
-            name,
-            capacity,
-            layout: Layout::sized(capacity, error_rate),
-        }
+        Self { name, capacity, layout: Layout::sized(capacity, error_rate) }
     }
 
     /// Replaces the filter with one of all the ids in the stream, and returns their number.
@@ -121,19 +117,14 @@ impl Bloom {
     }
 
     pub(crate) fn insert_of(&self, member: Member) -> Insert {
-        Insert {
-            filter: self.name,
-            member,
-        }
+        Insert { filter: self.name, member }
     }
 
     /// Whether each member is certainly absent.
     pub(crate) async fn rules_out(&self, engine: &Engine, members: &[Member]) -> Vec<bool> {
         let filter = name::of_filter(self.name);
         let pieces = members.chunks(MEMBERS_PER_STEP);
-        let tests = pieces
-            .clone()
-            .map(|piece| Op::bloom(&filter, BloomStep::Test(piece.to_vec())));
+        let tests = pieces.clone().map(|piece| Op::bloom(&filter, BloomStep::Test(piece.to_vec())));
         // Asked first: an insert that is paid during the round trip may have come after the test.
         let mut verdicts: Vec<_> = members
             .iter()
@@ -161,11 +152,7 @@ impl Bloom {
             let any_filter = Head::from_slice(&Kind::Bloom.head());
             engine
                 .store
-                .run(vec![Op::swap(
-                    &name::of_filter(self.name),
-                    any_filter,
-                    Change::Delete,
-                )])
+                .run(vec![Op::swap(&name::of_filter(self.name), any_filter, Change::Delete)])
                 .await;
         }
     }
@@ -175,10 +162,7 @@ impl Insert {
     pub(crate) fn ops(inserts: &[Self]) -> Vec<Op> {
         let op = |inserts: &[Self]| {
             let members = inserts.iter().map(|insert| insert.member).collect();
-            Op::bloom(
-                &name::of_filter(inserts[0].filter),
-                BloomStep::Insert(members),
-            )
+            Op::bloom(&name::of_filter(inserts[0].filter), BloomStep::Insert(members))
         };
         inserts
             .chunk_by(|a, b| a.filter == b.filter)

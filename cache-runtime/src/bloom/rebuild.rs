@@ -36,32 +36,21 @@ impl Rebuild {
     /// Waits for any other rebuild of the filter to end.
     pub(super) async fn register(engine: Arc<Engine>, filter: &Bloom) -> Result<Self, Error> {
         let (live, lock) = (name::of_filter(filter.name), Lock::new(Kind::Bloom));
-        let mut rebuild = Self {
-            engine,
-            live,
-            layout: filter.layout,
-            lock,
-            renewal: None,
-        };
-        let (next, ttl) = (
-            &name::next_of(&rebuild.live),
-            rebuild.engine.settings.lock_ttl,
-        );
+        let mut rebuild = Self { engine, live, layout: filter.layout, lock, renewal: None };
+        let (next, ttl) = (&name::next_of(&rebuild.live), rebuild.engine.settings.lock_ttl);
         let header = filter.layout.header(lock.stamp);
         rebuild.engine.store.first_attempt().await;
         loop {
-            let garbage = match rebuild
-                .run(Op::claim(next, header.clone(), ttl, Expect::Either))
-                .await?
-            {
-                Outcome::Applied => break,
-                Outcome::Full => {
-                    return Err(Error::Unavailable("it has reached `maxmemory`".into()));
-                }
-                Outcome::Found(other) if other.starts_with(&Kind::Bloom.head()) => None,
-                Outcome::Found(other) => Some(head_of(&other)),
-                _ => Some(Head::new()),
-            };
+            let garbage =
+                match rebuild.run(Op::claim(next, header.clone(), ttl, Expect::Either)).await? {
+                    Outcome::Applied => break,
+                    Outcome::Full => {
+                        return Err(Error::Unavailable("it has reached `maxmemory`".into()));
+                    }
+                    Outcome::Found(other) if other.starts_with(&Kind::Bloom.head()) => None,
+                    Outcome::Found(other) => Some(head_of(&other)),
+                    _ => Some(Head::new()),
+                };
             match garbage {
                 Some(head) => _ = rebuild.run(Op::swap(next, head, Change::Delete)).await?,
                 None => tokio::time::sleep(TURN_POLL).await,
@@ -108,11 +97,7 @@ impl Rebuild {
             })
             .await?;
         }
-        self.step(BloomStep::Publish {
-            rebuild,
-            length: filter.len(),
-        })
-        .await?;
+        self.step(BloomStep::Publish { rebuild, length: filter.len() }).await?;
         Ok(count)
     }
 
@@ -124,11 +109,7 @@ impl Rebuild {
     }
 
     async fn run(&self, op: Op) -> Result<Outcome, Error> {
-        self.engine
-            .store
-            .run_one(op)
-            .await
-            .map_err(|fault| Error::unavailable(&fault))
+        self.engine.store.run_one(op).await.map_err(|fault| Error::unavailable(&fault))
     }
 }
 
@@ -137,9 +118,6 @@ impl Drop for Rebuild {
         if let Some(renewal) = self.renewal.take() {
             self.engine.renewals.stop(renewal);
         }
-        Backlog::release(
-            &self.engine,
-            vec![(name::next_of(&self.live), self.lock.release())],
-        );
+        Backlog::release(&self.engine, vec![(name::next_of(&self.live), self.lock.release())]);
     }
 }

@@ -55,20 +55,12 @@ where
 
         let (context, began, mut tags) = (Context::current(), Instant::now(), Vec::new());
         let engine = self.engine(&context);
-        for (id, _) in asked
-            .into_iter()
-            .zip(is_first)
-            .filter(|(_, is_first)| *is_first)
-        {
+        for (id, _) in asked.into_iter().zip(is_first).filter(|(_, is_first)| *is_first) {
             let source = engine.map_or(Source::Uncached, |engine| {
                 let mut key = Key::default();
                 tags.clear();
                 let member = describe(&id, &mut key, &mut tags);
-                let target = Target {
-                    key: &key,
-                    tags: &tags,
-                    member,
-                };
+                let target = Target { key: &key, tags: &tags, member };
                 let mut hit = None;
                 let Err(miss) = self.try_copy(&context, engine, target, began, &mut hit) else {
                     return Source::Known(hit.flatten());
@@ -115,15 +107,9 @@ where
             Ok(rows) => self.distribute(rows),
             Err(error) => {
                 let has_old_rows = self.read.as_mut().is_some_and(|read| read.fail());
-                let needs_body = self
-                    .ids
-                    .iter()
-                    .any(|(_, source)| matches!(source, Source::Uncached));
-                return if has_old_rows && !needs_body {
-                    Ok(())
-                } else {
-                    Err(error)
-                };
+                let needs_body =
+                    self.ids.iter().any(|(_, source)| matches!(source, Source::Uncached));
+                return if has_old_rows && !needs_body { Ok(()) } else { Err(error) };
             }
         };
         match (&mut self.read, results) {
@@ -161,18 +147,11 @@ where
                         .map(|(id, _)| id.clone())
                         .collect();
                     let (storing, rows) = (*self.storing, body(ids.clone()));
-                    spawn_refresh(
-                        refresh,
-                        async move { rows.await.ok() },
-                        move |read, rows| {
-                            let (mut rows, surplus) = sort_rows(rows, &ids.iter().collect());
-                            let result =
-                                |(place, id)| prepare(&storing, read, place, &rows.remove(id));
-                            surplus
-                                .is_empty()
-                                .then(|| ids.iter().enumerate().map(result).collect())
-                        },
-                    );
+                    spawn_refresh(refresh, async move { rows.await.ok() }, move |read, rows| {
+                        let (mut rows, surplus) = sort_rows(rows, &ids.iter().collect());
+                        let result = |(place, id)| prepare(&storing, read, place, &rows.remove(id));
+                        surplus.is_empty().then(|| ids.iter().enumerate().map(result).collect())
+                    });
                     continue;
                 }
             }
@@ -186,22 +165,16 @@ where
     /// Each distinct id with its row, in the order asked, and then any surplus.
     pub fn rows(self) -> impl Iterator<Item = (Id, Option<Row>)> {
         let mut read = self.read;
-        let asked = self
-            .ids
-            .into_iter()
-            .map(move |(id, source)| match (source, &mut read) {
-                (Source::Known(row), _) => (id, row),
-                (Source::Read(place), Some(read)) => (id, restore(read.take(place))),
-                _ => unreachable!("rows are taken after the last load"),
-            });
+        let asked = self.ids.into_iter().map(move |(id, source)| match (source, &mut read) {
+            (Source::Known(row), _) => (id, row),
+            (Source::Read(place), Some(read)) => (id, restore(read.take(place))),
+            _ => unreachable!("rows are taken after the last load"),
+        });
         asked.chain(self.surplus.into_iter().map(|(id, row)| (id, Some(row))))
     }
 
     fn wanted(&self) -> Option<Vec<Id>> {
-        let wanted = self
-            .ids
-            .iter()
-            .filter(|(_, source)| source.needs_body(self.read.as_deref()));
+        let wanted = self.ids.iter().filter(|(_, source)| source.needs_body(self.read.as_deref()));
         Some(wanted.map(|(id, _)| id.clone()).collect::<Vec<_>>()).filter(|ids| !ids.is_empty())
     }
 
@@ -212,11 +185,7 @@ where
         let is_storable = surplus.is_empty();
         self.surplus.extend(surplus);
         let (read, mut results) = (self.read.as_deref(), Vec::new());
-        for (id, source) in self
-            .ids
-            .iter_mut()
-            .filter(|(_, source)| source.needs_body(read))
-        {
+        for (id, source) in self.ids.iter_mut().filter(|(_, source)| source.needs_body(read)) {
             let row = rows.remove(id);
             if let (Source::Read(place), Some(read)) = (&*source, read.filter(|_| is_storable)) {
                 results.push(prepare(self.storing, read, *place, &row));
@@ -232,10 +201,8 @@ fn sort_rows<Id: Eq + Hash, Row>(
     rows: impl IntoIterator<Item = (Id, Row)>,
     asked: &HashSet<&Id>,
 ) -> (HashMap<Id, Row>, Vec<(Id, Row)>) {
-    let (mut first, mut surplus) = (
-        HashMap::with_capacity_and_hasher(asked.len(), RandomState::default()),
-        Vec::new(),
-    );
+    let (mut first, mut surplus) =
+        (HashMap::with_capacity_and_hasher(asked.len(), RandomState::default()), Vec::new());
     for (id, row) in rows {
         if asked.contains(&id) && !first.contains_key(&id) {
             first.insert(id, row);

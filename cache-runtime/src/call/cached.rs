@@ -41,34 +41,22 @@ impl<'a, V: Value> Cached<'a, V> {
 
     #[inline]
     pub fn remote_only(self) -> Self {
-        Self {
-            keeps_copies: false,
-            ..self
-        }
+        Self { keeps_copies: false, ..self }
     }
 
     #[inline]
     pub fn bloom(self, filter: &'static Bloom) -> Self {
-        Self {
-            bloom: Some(filter),
-            ..self
-        }
+        Self { bloom: Some(filter), ..self }
     }
 
     #[inline]
     pub fn cache(self, cache: &'a Cache) -> Self {
-        Self {
-            cache: Some(cache),
-            ..self
-        }
+        Self { cache: Some(cache), ..self }
     }
 
     #[inline]
     pub fn uncached(self) -> Self {
-        Self {
-            is_uncached: true,
-            ..self
-        }
+        Self { is_uncached: true, ..self }
     }
 
     /// Runs the body, if at all, in the caller's task.
@@ -143,11 +131,9 @@ impl<'a, V: Value> Cached<'a, V> {
             read.advance().await;
             if let Some((_, refresh)) = read.split_refresh() {
                 let (storing, body) = (self.storing, body());
-                spawn_refresh(
-                    refresh,
-                    async move { body.await.ok() },
-                    move |read, value| Some(vec![prepare(&storing, read, 0, &value)]),
-                );
+                spawn_refresh(refresh, async move { body.await.ok() }, move |read, value| {
+                    Some(vec![prepare(&storing, read, 0, &value)])
+                });
                 return Ok(restore(read.take(0)));
             } else if read.is_done() {
                 return Ok(restore(read.take(0)));
@@ -161,10 +147,6 @@ impl<'a, V: Value> Cached<'a, V> {
     }
 
     pub(super) fn inline_expiry(&self) -> OnExpiry {
-        if self.storing.lifetime.is_logical {
-            OnExpiry::RefreshInline
-        } else {
-            OnExpiry::Reload
-        }
+        if self.storing.lifetime.is_logical { OnExpiry::RefreshInline } else { OnExpiry::Reload }
     }
 }

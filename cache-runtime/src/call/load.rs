@@ -41,12 +41,7 @@ pub(super) fn prepare<V: Value>(
     place: usize,
     value: &V,
 ) -> Loaded {
-    storing.prepare(
-        value,
-        read.tag_count(place),
-        &read.engine,
-        &read.reader.counters,
-    )
+    storing.prepare(value, read.tag_count(place), &read.engine, &read.reader.counters)
 }
 
 /// `body` and `results` give `None` when they fail.
@@ -58,11 +53,7 @@ pub(super) fn spawn_refresh<T>(
     let (context, limit) = (Context::detached(), REFRESH_LIMIT.max(read.reader.patience));
     tokio::spawn(async move {
         let output = tokio::time::timeout(limit, read.begin_load(context).around(body));
-        let results = output
-            .await
-            .ok()
-            .flatten()
-            .and_then(|output| results(&read, output));
+        let results = output.await.ok().flatten().and_then(|output| results(&read, output));
         match results {
             Some(results) => read.store(results).await,
             None => _ = read.fail(),

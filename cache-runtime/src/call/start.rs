@@ -73,10 +73,7 @@ impl<V: Value> Cached<'_, V> {
             });
             return None;
         };
-        cache
-            .engine
-            .as_ref()
-            .filter(|_| !self.is_uncached && context.reads != Reads::Uncached)
+        cache.engine.as_ref().filter(|_| !self.is_uncached && context.reads != Reads::Uncached)
     }
 
     /// The hit path, which fills `hit`. It allocates nothing but the clone.
@@ -97,12 +94,7 @@ impl<V: Value> Cached<'_, V> {
         if !self.keeps_copies || context.reads != Reads::Cached {
             return Err(Miss::Read);
         }
-        let Storing {
-            template,
-            fingerprint,
-            lifetime,
-            ..
-        } = &self.storing;
+        let Storing { template, fingerprint, lifetime, .. } = &self.storing;
         let found = engine.local.read(key, |copy| {
             let value = copy.value.value.downcast_ref::<V>()?;
             let has_tag = |tag| copy.tags.iter().any(|watch| name::is_tag(&watch.key, tag));

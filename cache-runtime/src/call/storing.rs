@@ -63,26 +63,14 @@ impl<V> Copy for Storing<V> {}
 impl<V: Value> Storing<V> {
     pub(super) const CODEC: &'static Codec = &Codec {
         type_id: TypeId::of::<V>(),
-        decode: |payload| {
-            Some(erase(
-                codec::decode::<V>(payload)?,
-                codec::is_empty(payload),
-            ))
-        },
+        decode: |payload| Some(erase(codec::decode::<V>(payload)?, codec::is_empty(payload))),
         empty: || Some(erase(codec::empty::<V>()?, true)),
         footprint: |any| any.value.downcast_ref::<V>().map_or(0, codec::footprint),
     };
 
     #[inline]
     pub fn new(template: &'static str, fingerprint: u64, same: Same<V>, ttl: Ttl<V>) -> Self {
-        Self {
-            template,
-            fingerprint,
-            same,
-            ttl,
-            store_if: None,
-            lifetime: Lifetime::default(),
-        }
+        Self { template, fingerprint, same, ttl, store_if: None, lifetime: Lifetime::default() }
     }
 
     #[inline]
@@ -136,34 +124,19 @@ impl<V: Value> Storing<V> {
         let header = Draft::header_len(tags);
         let mut bytes = Vec::with_capacity(header + USUAL_PAYLOAD);
         bytes.resize(header, 0);
-        let twin = codec::encode(
-            value,
-            self.same,
-            engine.settings.max_value_bytes,
-            &mut bytes,
-        );
+        let twin = codec::encode(value, self.same, engine.settings.max_value_bytes, &mut bytes);
         let is_empty = twin.is_ok() && codec::is_empty(&bytes[header..]);
         let life = self.life(value, is_empty);
         match twin {
             Ok(twin) => {
-                let draft = life.map(|life| Draft {
-                    bytes,
-                    life,
-                    fingerprint: self.fingerprint,
-                });
-                Loaded {
-                    value: erase(twin, is_empty),
-                    draft,
-                }
+                let draft = life.map(|life| Draft { bytes, life, fingerprint: self.fingerprint });
+                Loaded { value: erase(twin, is_empty), draft }
             }
             Err(refusal) => {
                 if life.is_some() {
                     refuse(counters, type_name::<V>(), &refusal);
                 }
-                Loaded {
-                    value: erase(value.clone(), false),
-                    draft: None,
-                }
+                Loaded { value: erase(value.clone(), false), draft: None }
             }
         }
     }
@@ -184,9 +157,7 @@ impl<V: Value> Storing<V> {
 impl Lifetime {
     fn draw(self, ttl: Duration, is_empty: bool) -> Option<Life> {
         let ttl = if is_empty {
-            self.empty_ttl
-                .unwrap_or(ttl.min(EMPTY_TTL_LIMIT))
-                .min(LONGEST)
+            self.empty_ttl.unwrap_or(ttl.min(EMPTY_TTL_LIMIT)).min(LONGEST)
         } else {
             ttl
         };
@@ -196,21 +167,11 @@ impl Lifetime {
         let between = |shortest, longest| rand::random_range(shortest..=longest);
         Some(if is_empty {
             // Never past `empty_ttl`, so its jitter can only shorten it.
-            let fresh = if self.jitter == Some(Duration::ZERO) {
-                ttl
-            } else {
-                between(ttl * 9 / 10, ttl)
-            };
-            Life {
-                fresh,
-                kept: Some(fresh),
-            }
+            let fresh =
+                if self.jitter == Some(Duration::ZERO) { ttl } else { between(ttl * 9 / 10, ttl) };
+            Life { fresh, kept: Some(fresh) }
         } else {
-            let shortest = if self.jitter.is_some() {
-                ttl
-            } else {
-                ttl * 9 / 10
-            };
+            let shortest = if self.jitter.is_some() { ttl } else { ttl * 9 / 10 };
             self.life(ttl, between(shortest, self.longest_fresh(ttl)))
         })
     }
@@ -220,33 +181,19 @@ impl Lifetime {
     }
 
     fn life(self, ttl: Duration, fresh: Duration) -> Life {
-        let usual = if self.is_logical || self.falls_back {
-            ttl * 10
-        } else {
-            Duration::ZERO
-        };
+        let usual = if self.is_logical || self.falls_back { ttl * 10 } else { Duration::ZERO };
         let stale = self.stale.unwrap_or(usual);
-        Life {
-            fresh,
-            kept: (stale != Duration::MAX).then(|| fresh + stale.min(LONGEST)),
-        }
+        Life { fresh, kept: (stale != Duration::MAX).then(|| fresh + stale.min(LONGEST)) }
     }
 }
 
 fn erase<V: Value>(value: V, is_empty: bool) -> AnyValue {
-    AnyValue {
-        value: Arc::new(value),
-        is_empty,
-    }
+    AnyValue { value: Arc::new(value), is_empty }
 }
 
 /// The caller's own value, without a clone if nobody shares it.
 pub(super) fn restore<V: Value>(any: AnyValue) -> V {
-    Arc::unwrap_or_clone(
-        any.value
-            .downcast()
-            .expect("a read holds only values of its own type"),
-    )
+    Arc::unwrap_or_clone(any.value.downcast().expect("a read holds only values of its own type"))
 }
 
 fn refuse(counters: &Counters, value_type: &str, refusal: &dyn std::fmt::Display) {

@@ -38,11 +38,7 @@ impl Write {
         let Some(cache) = cache.cloned().or_else(Cache::current) else {
             panic!("this write cannot evict: {}", Error::NotInstalled);
         };
-        Self {
-            marks: cache
-                .engine
-                .map(|engine| Box::new(Marks::new(engine, targets))),
-        }
+        Self { marks: cache.engine.map(|engine| Box::new(Marks::new(engine, targets))) }
     }
 
     /// The commit may come after the function returns.
@@ -116,17 +112,9 @@ fn place_for_put<'a>(
         let key = name::of_key(key).filter(|_| may_store)?;
         let names: Vec<_> = tags.iter().map(name::of_tag).collect::<Option<_>>()?;
         let mut tags = Tags::new(names.iter());
-        let reply = engine
-            .store
-            .run(tags.claims(&engine.store, tag_life, false).collect())
-            .await;
-        tags.establish(reply.answers.into_iter(), &engine.store)
-            .await;
-        Some(Destination {
-            key,
-            versions: tags.versions(&names).ok()?,
-            tags: names,
-        })
+        let reply = engine.store.run(tags.claims(&engine.store, tag_life, false).collect()).await;
+        tags.establish(reply.answers.into_iter(), &engine.store).await;
+        Some(Destination { key, versions: tags.versions(&names).ok()?, tags: names })
     };
     futures_util::future::join(marks.place(), destination)
         .map(|((), destination)| destination)
@@ -148,9 +136,7 @@ fn finish(
 impl Destination {
     fn put<V: Value>(self, storing: &Storing<V>, value: &V, engine: &Engine) -> Option<Put> {
         let counters = engine.templates.counters(storing.template);
-        let draft = storing
-            .prepare(value, self.tags.len(), engine, &counters)
-            .draft?;
+        let draft = storing.prepare(value, self.tags.len(), engine, &counters).draft?;
         Some(Put {
             key: self.key,
             tag_extensions: tags::extensions(&self.tags, &self.versions, draft.life, &engine.store)

@@ -47,10 +47,7 @@ impl Size {
 
     #[inline]
     fn owning(bytes: usize) -> Self {
-        Self {
-            inline: HANDLE,
-            heap: allocation(bytes),
-        }
+        Self { inline: HANDLE, heap: allocation(bytes) }
     }
 }
 
@@ -81,9 +78,7 @@ impl Measure {
         if self.calls == MAX_CALLS {
             return Err(Refusal::TooDeep);
         }
-        let mut size = value.serialize(Self {
-            calls: self.calls + 1,
-        })?;
+        let mut size = value.serialize(Self { calls: self.calls + 1 })?;
         if is_json::<T>() {
             size.inline = size.inline.max(JSON);
         }
@@ -98,11 +93,7 @@ impl Measure {
             return Ok(Size::inline(inline));
         }
         // Parts that do not fit in the field are behind a `Box` or an `Arc`.
-        let boxed = if parts.inline > inline {
-            parts.inline + 16
-        } else {
-            0
-        };
+        let boxed = if parts.inline > inline { parts.inline + 16 } else { 0 };
         let heap = parts.heap + allocation(boxed);
         Ok(Size { inline, heap })
     }
@@ -110,13 +101,7 @@ impl Measure {
     #[inline]
     #[expect(clippy::unnecessary_wraps, reason = "ends the serializer's methods")]
     fn open(self, layout: Layout) -> Result<Parts, Refusal> {
-        Ok(Parts {
-            measure: self,
-            layout,
-            total: Size::default(),
-            count: 0,
-            widest: 0,
-        })
+        Ok(Parts { measure: self, layout, total: Size::default(), count: 0, widest: 0 })
     }
 }
 

@@ -89,15 +89,12 @@ pub(crate) fn empty<V: Value>() -> Option<V> {
 
 fn write<V: Value>(value: &V, max_bytes: usize, out: &mut Vec<u8>) -> Result<(), Refusal> {
     let limit = out.len().saturating_add(max_bytes);
-    let mut serializer = rmp_serde::Serializer::new(Bounded { out, limit })
-        .with_struct_map()
-        .with_human_readable();
-    value
-        .serialize(&mut serializer)
-        .map_err(|error| match error {
-            rmp_serde::encode::Error::InvalidValueWrite(_) => Refusal::TooLarge,
-            _ => Refusal::Unwritable,
-        })
+    let mut serializer =
+        rmp_serde::Serializer::new(Bounded { out, limit }).with_struct_map().with_human_readable();
+    value.serialize(&mut serializer).map_err(|error| match error {
+        rmp_serde::encode::Error::InvalidValueWrite(_) => Refusal::TooLarge,
+        _ => Refusal::Unwritable,
+    })
 }
 
 fn read<V: Value>(payload: &[u8]) -> Result<V, Refusal> {

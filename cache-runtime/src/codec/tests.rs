@@ -40,9 +40,7 @@ fn order() -> Order {
         at: DateTime::UNIX_EPOCH,
         total: Decimal::new(1990, 2),
         labels: (0..20).collect(),
-        notes: (0..5)
-            .map(|n| (n.to_string(), json!([n, 0.5, null])))
-            .collect(),
+        notes: (0..5).map(|n| (n.to_string(), json!([n, 0.5, null]))).collect(),
     }
 }
 
@@ -96,12 +94,7 @@ fn types_with_two_forms_survive_wherever_they_are() {
     assert_survives(&Adjacent::Placed(order()));
     assert_survives(&Untagged::Order(order()));
     assert_survives(&Flattened { order: order() });
-    assert_survives(&(
-        i128::MIN,
-        u128::MAX,
-        c"bytes".to_owned(),
-        "x".repeat(70_000),
-    ));
+    assert_survives(&(i128::MIN, u128::MAX, c"bytes".to_owned(), "x".repeat(70_000)));
 }
 
 #[test]
@@ -125,13 +118,7 @@ fn what_serde_loses_is_refused() {
 #[test]
 fn debug_compares_maps_in_any_order() {
     assert!(same_by_debug(&order(), &order()));
-    assert!(!same_by_debug(
-        &order(),
-        &Order {
-            total: Decimal::ONE,
-            ..order()
-        }
-    ));
+    assert!(!same_by_debug(&order(), &Order { total: Decimal::ONE, ..order() }));
 }
 
 #[test]
@@ -220,10 +207,7 @@ fn hidden_fields_of_another_build_are_a_miss_both_ways() {
     }
     let (old, new) = (|| Old { id: 1 }, || New { id: 1, note: None });
 
-    check(
-        &Tagged::Placed { order: old() },
-        &Tagged::Placed { order: new() },
-    );
+    check(&Tagged::Placed { order: old() }, &Tagged::Placed { order: new() });
     check(&Adjacent::Placed(old()), &Adjacent::Placed(new()));
     check(&vec![Untagged::Order(old())], &vec![Untagged::Order(new())]);
     check(&Flattened { order: old() }, &Flattened { order: new() });
@@ -253,10 +237,7 @@ fn the_footprint_follows_memory_rather_than_encoded_size() {
     #[track_caller]
     fn assert_near<V: Value>(value: &V, bytes: usize) {
         let estimate = footprint(value);
-        assert!(
-            (bytes..bytes * 2).contains(&estimate),
-            "{estimate} for {bytes}"
-        );
+        assert!((bytes..bytes * 2).contains(&estimate), "{estimate} for {bytes}");
     }
     let sparse = (None::<[u64; 32]>, 0_u64);
 
@@ -267,10 +248,7 @@ fn the_footprint_follows_memory_rather_than_encoded_size() {
     assert_near(&vec![sparse; 1000], 1000 * size_of_val(&sparse));
     assert_near(&Arc::new(sparse), size_of_val(&sparse));
     assert_near(&json!(vec![0; 1000]), 1000 * 32);
-    assert_near(
-        &(0..1000_u64).zip(0_u64..).collect::<BTreeMap<_, _>>(),
-        16_000,
-    );
+    assert_near(&(0..1000_u64).zip(0_u64..).collect::<BTreeMap<_, _>>(), 16_000);
 }
 
 proptest! {

@@ -83,10 +83,7 @@ mod tests {
     fn arguments_are_split_at_the_top_level_only() {
         assert_eq!(
             split_arguments("a::R<u8>::f<'_, (u8, u8), fn(u8) -> b::C<D, E>, [u8; 2]>"),
-            (
-                "a::R<u8>::f",
-                vec!["(u8, u8)", "fn(u8) -> b::C<D, E>", "[u8; 2]"]
-            )
+            ("a::R<u8>::f", vec!["(u8, u8)", "fn(u8) -> b::C<D, E>", "[u8; 2]"])
         );
     }
 

@@ -3,10 +3,7 @@
 //! A macro sees how a type is written, not what it is. Where the type decides, the expansion calls
 //! a method that exists at several levels of `Deref`, and the compiler picks the first that fits.
 
-#![expect(
-    clippy::unused_self,
-    reason = "the receiver carries types that an expansion cannot name"
-)]
+#![expect(clippy::unused_self, reason = "the receiver carries types that an expansion cannot name")]
 
 mod declaration;
 mod form;

@@ -15,10 +15,7 @@ impl<C> Stored<C> {
     where
         C: RowsById<Id, Row>,
     {
-        Rows {
-            split: C::split,
-            join: C::join,
-        }
+        Rows { split: C::split, join: C::join }
     }
 
     pub fn list<Id, Row>(

@@ -37,8 +37,7 @@ pub fn ttl_of_value<V, D: IntoDuration>(value: &V, ttl: fn(&V) -> D) -> Duration
 }
 
 pub fn ttl_of_row<Row, D: IntoDuration>(row: &Option<Row>, ttl: fn(&Row) -> D) -> Duration {
-    row.as_ref()
-        .map_or(EMPTY_TTL_LIMIT, |row| ttl_of_value(row, ttl))
+    row.as_ref().map_or(EMPTY_TTL_LIMIT, |row| ttl_of_value(row, ttl))
 }
 
 pub fn store_row_if<Row>(row: &Option<Row>, test: fn(&Row) -> bool) -> bool {

@@ -84,11 +84,7 @@ impl Instance {
 
     /// Leaves the cache alone where a generic handle turns out to be a transaction.
     pub fn adjust<'a, V: Value>(&self, call: Cached<'a, V>) -> Cached<'a, V> {
-        if self.in_transaction {
-            call.uncached()
-        } else {
-            call
-        }
+        if self.in_transaction { call.uncached() } else { call }
     }
 }
 

@@ -46,12 +46,7 @@ pub(super) struct Canonical<'a> {
 
 impl<'a> Canonical<'a> {
     pub(super) fn at(out: &'a mut Vec<u8>, depth: usize) -> Self {
-        Self {
-            out,
-            depth,
-            somes: 0,
-            type_name: "",
-        }
+        Self { out, depth, somes: 0, type_name: "" }
     }
 
     pub(super) fn write<T: Serialize + ?Sized>(mut self, value: &T) -> Result<(), Stop> {
@@ -134,11 +129,7 @@ impl<'a> Serializer for Canonical<'a> {
     }
 
     fn serialize_i128(self, value: i128) -> Result<(), Stop> {
-        let sign = if value < 0 {
-            Tag::Negative
-        } else {
-            Tag::Natural
-        };
+        let sign = if value < 0 { Tag::Negative } else { Tag::Natural };
         self.integer(sign, value.unsigned_abs())
     }
 
@@ -148,11 +139,7 @@ impl<'a> Serializer for Canonical<'a> {
 
     fn serialize_f64(self, value: f64) -> Result<(), Stop> {
         // The bits of a NaN differ between processors.
-        let bits = if value.is_nan() {
-            u64::MAX
-        } else {
-            value.to_bits()
-        };
+        let bits = if value.is_nan() { u64::MAX } else { value.to_bits() };
         self.scalar(Tag::Float, &bits.to_le_bytes())
     }
 

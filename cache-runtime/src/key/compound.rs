@@ -46,12 +46,7 @@ pub(super) struct Compound<'a> {
 
 impl<'a> Compound<'a> {
     pub(super) fn new(out: &'a mut Vec<u8>, depth: usize, order: Order) -> Self {
-        Self {
-            out,
-            depth,
-            order,
-            keys: Few::new(),
-        }
+        Self { out, depth, order, keys: Few::new() }
     }
 
     /// Starts an entry. An item of a sequence is a key without a value.

@@ -126,10 +126,7 @@ impl fmt::Debug for Key {
 
 impl From<&str> for Key {
     fn from(text: &str) -> Self {
-        Self {
-            text: Text::from_slice(text.as_bytes()),
-            broken: false,
-        }
+        Self { text: Text::from_slice(text.as_bytes()), broken: false }
     }
 }
 

@@ -25,13 +25,7 @@ pub(super) struct Plain<'a> {
 impl<'a> Plain<'a> {
     #[inline]
     pub(super) fn new(key: &'a mut Key, tuples: Tuples) -> Self {
-        Self {
-            start: key.text.len(),
-            key,
-            tuples,
-            depth: 0,
-            inside_some: false,
-        }
+        Self { start: key.text.len(), key, tuples, depth: 0, inside_some: false }
     }
 
     #[inline]

@@ -39,10 +39,7 @@ enum Filter {
     Named(String),
     Maybe(Option<Box<Filter>>),
     Range(i64, i64),
-    Both {
-        left: Vec<Filter>,
-        right: Vec<Filter>,
-    },
+    Both { left: Vec<Filter>, right: Vec<Filter> },
 }
 
 #[test]
@@ -59,10 +56,7 @@ fn simple_values_print_as_themselves() {
     assert_eq!(part(&Filter::All), "All");
     assert_eq!(part(&None::<u8>), "%none");
     assert_eq!(part(&()), "%unit");
-    assert_eq!(
-        part(&Uuid::from_u128(7)),
-        "00000000-0000-0000-0000-000000000007"
-    );
+    assert_eq!(part(&Uuid::from_u128(7)), "00000000-0000-0000-0000-000000000007");
     assert_eq!(part(&NaiveDate::from_ymd_opt(2024, 2, 29)), "2024-02-29");
     assert_eq!(part(&DateTime::UNIX_EPOCH), "1970-01-01T00%3A00%3A00Z");
 }
@@ -83,11 +77,8 @@ fn the_hashed_form_is_pinned() {
         a: Vec<Option<i16>>,
         f: Filter,
     }
-    let query = Query {
-        z: (true, 1.0, ()),
-        a: vec![Some(-258), None],
-        f: Filter::Named("hi".into()),
-    };
+    let query =
+        Query { z: (true, 1.0, ()), a: vec![Some(-258), None], f: Filter::Named("hi".into()) };
     let canonical = b"{\
         s\x01a[-\x02\x02\x01n\x01\0.\
         s\x01fv\x05Nameds\x02hi\
@@ -119,38 +110,14 @@ fn a_hash_ignores_widths_and_wrappers() {
 #[test]
 fn values_that_look_alike_differ() {
     let text = hashed("x").to_string();
-    assert_distinct(&[
-        None,
-        Some(""),
-        Some("None"),
-        Some("%none"),
-        Some(&text),
-        Some("x"),
-    ]);
+    assert_distinct(&[None, Some(""), Some("None"), Some("%none"), Some(&text), Some("x")]);
     assert_distinct(&[None, Some(None), Some(Some(None)), Some(Some(Some(())))]);
-    assert_distinct(&[
-        0.0,
-        -0.0,
-        f64::NAN,
-        f64::INFINITY,
-        f64::MAX,
-        f64::MIN_POSITIVE,
-    ]);
+    assert_distinct(&[0.0, -0.0, f64::NAN, f64::INFINITY, f64::MAX, f64::MIN_POSITIVE]);
     assert_distinct(&[("ab", ""), ("a", "b"), ("", "ab")]);
     assert_distinct(&[vec![], vec![vec![]], vec![vec![0]], vec![vec![], vec![0]]]);
     assert_distinct(&[c"", c"a", c"ab"]);
-    assert_distinct(&[
-        json!(1),
-        json!("1"),
-        json!(1.0),
-        json!([1]),
-        json!(null),
-        json!({}),
-    ]);
-    assert_distinct(&[
-        Some(Id(Box::new(json!(true)))),
-        Some(Id(Box::new(json!("true")))),
-    ]);
+    assert_distinct(&[json!(1), json!("1"), json!(1.0), json!([1]), json!(null), json!({})]);
+    assert_distinct(&[Some(Id(Box::new(json!(true)))), Some(Id(Box::new(json!("true"))))]);
 }
 
 #[test]
@@ -163,15 +130,8 @@ fn equal_sets_and_maps_give_equal_keys() {
     }
     // Every new hash set iterates in an order of its own.
     let set = || (0..50).collect::<HashSet<u32>>();
-    let map = || {
-        (0..50)
-            .map(|n| (n.to_string(), set()))
-            .collect::<HashMap<_, _>>()
-    };
-    let search = || Search {
-        groups: vec![set()],
-        extra: map(),
-    };
+    let map = || (0..50).map(|n| (n.to_string(), set())).collect::<HashMap<_, _>>();
+    let search = || Search { groups: vec![set()], extra: map() };
 
     assert_eq!(part(&set()), part(&BTreeSet::from_iter(set())));
     assert_eq!(part(&map()), part(&BTreeMap::from_iter(map())));
@@ -228,10 +188,7 @@ fn a_member_is_the_hash_of_the_key_text() {
     assert_eq!(Member::of(&7_i32), member("7"));
     assert_eq!(Member::of(&&Id(7_u64)), member("7"));
     assert_eq!(Member::of(&(Id(7), "a:b", "")), member("7:a%3Ab:"));
-    assert_eq!(
-        Member::of(&(1, (2, 3))),
-        member(&format!("1:{}", part(&(2, 3))))
-    );
+    assert_eq!(Member::of(&(1, (2, 3))), member(&format!("1:{}", part(&(2, 3)))));
 }
 
 /// Few distinct pieces, so that near misses are common.
@@ -270,10 +227,7 @@ where
         key.push_text(":");
         key.push_part(&pair.1);
         let text = key.to_string();
-        prop_assert_eq!(
-            text.find(|c: char| c.is_control() || "{}".contains(c)),
-            None
-        );
+        prop_assert_eq!(text.find(|c: char| c.is_control() || "{}".contains(c)), None);
         prop_assert_eq!(*seen.entry(text).or_insert(pair), pair);
     }
     Ok(())

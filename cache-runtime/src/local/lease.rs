@@ -75,8 +75,7 @@ impl Lease {
 
     /// Whether heartbeats depend on another runtime, which may be blocked or idle.
     pub(crate) fn is_driven_elsewhere(&self) -> bool {
-        self.driver
-            .is_some_and(|driver| driver != runtime::Handle::current().id())
+        self.driver.is_some_and(|driver| driver != runtime::Handle::current().id())
     }
 
     pub(crate) fn want_heartbeat(&self) {
@@ -89,12 +88,10 @@ impl Lease {
 
     /// A primary answered a write that was sent then.
     pub(crate) fn renew(&self, sent: Instant) {
-        self.until
-            .fetch_max(self.offset(sent + WINDOW), Ordering::AcqRel);
+        self.until.fetch_max(self.offset(sent + WINDOW), Ordering::AcqRel);
         self.asked.fetch_max(self.offset(sent), Ordering::Relaxed);
         let interval = WINDOW.saturating_sub(sent.elapsed()) / 2;
-        self.interval
-            .store(nanos(interval.max(SHORTEST_INTERVAL)), Ordering::Relaxed);
+        self.interval.store(nanos(interval.max(SHORTEST_INTERVAL)), Ordering::Relaxed);
         self.changed.notify_waiters();
     }
 

@@ -77,11 +77,7 @@ impl LocalCopy {
 
     #[inline]
     pub(crate) fn count_hit(&self, counters: &Counters) {
-        let event = if self.is_stale {
-            Event::StaleHit
-        } else {
-            Event::LocalHit
-        };
+        let event = if self.is_stale { Event::StaleHit } else { Event::LocalHit };
         counters.count_result(event, &self.value);
     }
 }
@@ -91,11 +87,7 @@ struct ByBytes;
 
 impl Weighter<InlineKey, LocalCopy> for ByBytes {
     fn weight(&self, key: &InlineKey, copy: &LocalCopy) -> u64 {
-        let tags: usize = copy
-            .tags
-            .iter()
-            .map(|tag| TAG_OVERHEAD + tag.key.len())
-            .sum();
+        let tags: usize = copy.tags.iter().map(|tag| TAG_OVERHEAD + tag.key.len()).sum();
         (COPY_OVERHEAD + key.len() + copy.value_bytes + tags) as u64
     }
 }
@@ -156,10 +148,7 @@ impl Local {
     }
 
     #[inline]
-    #[expect(
-        clippy::cast_possible_truncation,
-        reason = "any bits of a hash will do"
-    )]
+    #[expect(clippy::cast_possible_truncation, reason = "any bits of a hash will do")]
     fn shard(&self, key: &[u8]) -> &Shard {
         &self.shards[self.sharding.hash_one(key) as usize % SHARDS]
     }

@@ -86,9 +86,7 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         if !self.has_fired() {
-            self.watches
-                .0
-                .remove_if(&self.key, |_, watch| watch.strong_count() == 0);
+            self.watches.0.remove_if(&self.key, |_, watch| watch.strong_count() == 0);
         }
     }
 }

@@ -14,20 +14,13 @@ impl Read {
         let mut leases: Vec<Arc<Lease>> = Vec::new();
         for slot in &self.slots {
             let is_new = |lease: &Arc<Lease>| !leases.iter().any(|known| Arc::ptr_eq(known, lease));
-            leases.extend(
-                self.with_copy(slot, |copy| copy.lease.clone())
-                    .filter(is_new),
-            );
+            leases.extend(self.with_copy(slot, |copy| copy.lease.clone()).filter(is_new));
         }
         let asked = Instant::now();
         for lease in leases {
             // Reading the key again is better than waiting for a runtime that may be blocked.
             let is_elsewhere = lease.is_driven_elsewhere();
-            let limit = if is_elsewhere {
-                WINDOW
-            } else {
-                self.engine.settings.timeout
-            };
+            let limit = if is_elsewhere { WINDOW } else { self.engine.settings.timeout };
             let renewed = tokio::time::timeout_at(asked + limit, lease.renewal(self.began)).await;
             self.is_store_silent |= renewed.is_err() && !is_elsewhere;
         }
@@ -46,9 +39,7 @@ impl Read {
             return None;
         }
         self.take_copy(place, |copy| {
-            copy.lease
-                .as_ref()
-                .is_some_and(|lease| lease.lapsed_within(grace))
+            copy.lease.as_ref().is_some_and(|lease| lease.lapsed_within(grace))
         })
     }
 
@@ -99,14 +90,10 @@ impl Read {
     /// Looks at the copy that this reader could use if its lease allowed.
     fn with_copy<T>(&self, slot: &Slot, read: impl FnOnce(&LocalCopy) -> Option<T>) -> Option<T> {
         self.engine.local.read(&slot.key, |copy| {
-            let is_usable = copy.suits(
-                self.reader.fingerprint,
-                self.reader.on_expiry.serves_stale(),
-            ) && (*copy.value.value).type_id() == self.reader.codec.type_id
-                && slot
-                    .tags
-                    .iter()
-                    .all(|tag| copy.tags.iter().any(|watch| watch.key == *tag))
+            let is_usable = copy
+                .suits(self.reader.fingerprint, self.reader.on_expiry.serves_stale())
+                && (*copy.value.value).type_id() == self.reader.codec.type_id
+                && slot.tags.iter().all(|tag| copy.tags.iter().any(|watch| watch.key == *tag))
                 && copy.is_unchanged(self.began);
             is_usable.then(|| read(copy))?
         })

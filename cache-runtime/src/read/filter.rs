@@ -7,12 +7,8 @@ impl Read {
     pub(super) async fn ask_filter(&mut self) {
         let filter = self.reader.bloom.filter(|_| !self.is_store_silent);
         let take_member = |(place, slot): (usize, &mut Slot)| Some((place, slot.member.take()?));
-        let (places, members): (Vec<_>, Vec<_>) = self
-            .slots
-            .iter_mut()
-            .enumerate()
-            .filter_map(take_member)
-            .unzip();
+        let (places, members): (Vec<_>, Vec<_>) =
+            self.slots.iter_mut().enumerate().filter_map(take_member).unzip();
         let Some(filter) = filter.filter(|_| !members.is_empty()) else {
             return;
         };
@@ -26,11 +22,8 @@ impl Read {
             return;
         };
         let verdicts = filter.rules_out(&self.engine, &members).await;
-        for ((place, member), _) in places
-            .into_iter()
-            .zip(members)
-            .zip(verdicts)
-            .filter(|(_, is_out)| *is_out)
+        for ((place, member), _) in
+            places.into_iter().zip(members).zip(verdicts).filter(|(_, is_out)| *is_out)
         {
             if self.engine.bloom_samples.admits() {
                 self.slots[place].member = Some(member);
@@ -48,12 +41,8 @@ impl Read {
         };
         let exists =
             |slot: &&mut Slot| matches!(&slot.state, State::Done(value) if !value.is_empty);
-        let members: Vec<_> = self
-            .slots
-            .iter_mut()
-            .filter(exists)
-            .filter_map(|slot| slot.member.take())
-            .collect();
+        let members: Vec<_> =
+            self.slots.iter_mut().filter(exists).filter_map(|slot| slot.member.take()).collect();
         if !members.is_empty() {
             Box::pin(filter.suspect(&self.engine, &members)).await;
         }

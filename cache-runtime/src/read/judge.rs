@@ -42,11 +42,7 @@ pub(super) fn judge(
     match Entry::parse(bytes) {
         // A cluster client may send a claim twice.
         Entry::Lock(stamp) if stamp == own => Verdict::Won,
-        Entry::Lock(stamp) => Verdict::Locked {
-            holder: stamp.head(),
-            fence: stamp,
-            stale: None,
-        },
+        Entry::Lock(stamp) => Verdict::Locked { holder: stamp.head(), fence: stamp, stale: None },
         Entry::Mark => Verdict::Marked,
         Entry::Value(stored) => judge_value(&stored, versions, reader, now)
             .unwrap_or_else(|| replace(stored.refresh.head(stored.stamp))),
@@ -56,11 +52,7 @@ pub(super) fn judge(
 }
 
 fn replace(seen: Head) -> Verdict {
-    Verdict::TakeOver(TakeOver {
-        seen,
-        lock: Lock::new(Kind::Lock),
-        stale: None,
-    })
+    Verdict::TakeOver(TakeOver { seen, lock: Lock::new(Kind::Lock), stale: None })
 }
 
 /// `None` if the value is of no use.
@@ -70,13 +62,7 @@ fn judge_value(
     reader: &Reader,
     now: StoreTime,
 ) -> Option<Verdict> {
-    let Stored {
-        stamp,
-        refresh,
-        fresh_until,
-        kept_until,
-        ..
-    } = *stored;
+    let Stored { stamp, refresh, fresh_until, kept_until, .. } = *stored;
     if stored.fingerprint != reader.fingerprint
         || !versions.iter().all(|tag| stored.was_loaded_under(*tag))
     {
@@ -95,34 +81,23 @@ fn judge_value(
     }
     let decode = || (reader.codec.decode)(stored.payload);
     if now < fresh_until {
-        return Some(Verdict::Serve {
-            value: decode()?,
-            is_stale: false,
-            until: fresh_until,
-        });
+        return Some(Verdict::Serve { value: decode()?, is_stale: false, until: fresh_until });
     }
     let is_wanted = now < kept_until && reader.on_expiry != OnExpiry::Reload;
     let stale = if is_wanted { Some(decode()?) } else { None };
     let is_busy = now < refresh.until;
     Some(match stale {
-        Some(value) if reader.on_expiry.serves_stale() && is_busy => Verdict::Serve {
-            value,
-            is_stale: true,
-            until: refresh.until.min(kept_until),
-        },
+        Some(value) if reader.on_expiry.serves_stale() && is_busy => {
+            Verdict::Serve { value, is_stale: true, until: refresh.until.min(kept_until) }
+        }
         // The same stamp, so that a refresh which is slower than `wait` can still store.
         Some(value) if reader.on_expiry.serves_stale() => {
             take_over(stamp, Some((value, kept_until)))
         }
-        stale if is_busy && refresh.held => Verdict::Locked {
-            holder: refresh.holder_head(stamp),
-            fence: stamp,
-            stale,
-        },
+        stale if is_busy && refresh.held => {
+            Verdict::Locked { holder: refresh.holder_head(stamp), fence: stamp, stale }
+        }
         _ if kept_until <= now => return None,
-        stale => take_over(
-            Stamp::new(Kind::Value),
-            stale.map(|value| (value, kept_until)),
-        ),
+        stale => take_over(Stamp::new(Kind::Value), stale.map(|value| (value, kept_until))),
     })
 }

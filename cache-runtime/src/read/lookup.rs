@@ -42,11 +42,7 @@ impl Read {
         let mut tags = Tags::new(places.iter().flat_map(|place| &self.slots[*place].tags));
         let track = self.reader.keeps_copies || self.progress == Progress::Blocked;
         let follows_forecast = self.follows_forecast();
-        let expect = if follows_forecast {
-            self.guess()
-        } else {
-            Expect::Either
-        };
+        let expect = if follows_forecast { self.guess() } else { Expect::Either };
         self.progress = self.progress.max(Progress::LookedUp);
         let claim = |place: &usize| {
             let slot = &mut self.slots[*place];
@@ -60,34 +56,17 @@ impl Read {
             .map(claim)
             .chain(tags.claims(&self.engine.store, self.reader.tag_life, track))
             .collect();
-        let Reply {
-            mut answers,
-            sent,
-            lease,
-            is_unsent,
-        } = self.engine.store.run(ops).await;
-        tags.establish(answers.drain(places.len()..), &self.engine.store)
-            .await;
+        let Reply { mut answers, sent, lease, is_unsent } = self.engine.store.run(ops).await;
+        tags.establish(answers.drain(places.len()..), &self.engine.store).await;
 
-        let evidence = Evidence {
-            sent,
-            lease,
-            tags,
-            now: self.engine.store.now(),
-        };
-        let mut sequel = Sequel {
-            was_tracked: track,
-            ..Sequel::default()
-        };
+        let evidence = Evidence { sent, lease, tags, now: self.engine.store.now() };
+        let mut sequel = Sequel { was_tracked: track, ..Sequel::default() };
         for (place, answer) in places.into_iter().zip(answers) {
             if is_unsent {
                 self.slots[place].lock = None;
             }
             if follows_forecast {
-                self.reader
-                    .counters
-                    .forecast
-                    .record(matches!(answer.outcome, Outcome::Found(_)));
+                self.reader.counters.forecast.record(matches!(answer.outcome, Outcome::Found(_)));
             }
             if expect != Expect::Either && answer.outcome == Outcome::Absent {
                 self.slots[place].lock = None;
@@ -121,19 +100,13 @@ impl Read {
         let versions = evidence.tags.versions(&slot.tags);
         let verdict = match (&answer.outcome, &versions, slot.lock) {
             (Outcome::Applied, Ok(_), _) => Some(Verdict::Won),
-            (Outcome::Found(bytes), Ok(versions), Some(own)) => Some(judge(
-                bytes,
-                own.stamp,
-                versions,
-                &self.reader,
-                evidence.now,
-            )),
+            (Outcome::Found(bytes), Ok(versions), Some(own)) => {
+                Some(judge(bytes, own.stamp, versions, &self.reader, evidence.now))
+            }
             // Another Redis type, or an entry that came between the read and the claim.
-            (Outcome::Absent, Ok(_), Some(own)) => Some(Verdict::TakeOver(TakeOver {
-                seen: Head::new(),
-                lock: own,
-                stale: None,
-            })),
+            (Outcome::Absent, Ok(_), Some(own)) => {
+                Some(Verdict::TakeOver(TakeOver { seen: Head::new(), lock: own, stale: None }))
+            }
             (_, Err(Unversioned::Marked), _) => Some(Verdict::Marked),
             _ => None,
         };
@@ -155,11 +128,7 @@ impl Read {
                 });
                 self.hold(place, evidence.sent);
             }
-            Some(Verdict::Serve {
-                value,
-                is_stale,
-                until,
-            }) => {
+            Some(Verdict::Serve { value, is_stale, until }) => {
                 self.serve(
                     place,
                     value,
@@ -174,16 +143,8 @@ impl Read {
                 watches.extend(answer.watch.filter(|_| watches.is_empty()));
                 self.meet_mark(place, watches, sequel);
             }
-            Some(Verdict::Locked {
-                holder,
-                fence,
-                stale,
-            }) => {
-                let load = Load {
-                    fence: Some(fence),
-                    versions,
-                    stale,
-                };
+            Some(Verdict::Locked { holder, fence, stale }) => {
+                let load = Load { fence: Some(fence), versions, stale };
                 self.meet_lock(place, holder, load, answer.watch, sequel);
             }
             Some(Verdict::TakeOver(plan)) => {
@@ -202,19 +163,10 @@ impl Read {
         watch: Option<Arc<Watch>>,
         evidence: &Evidence,
     ) {
-        self.reader.counters.count_result(
-            if is_stale {
-                Event::StaleHit
-            } else {
-                Event::RedisHit
-            },
-            &value,
-        );
-        let landing = Landing {
-            value,
-            is_stale,
-            good_before: evidence.sent + life.min(WINDOW),
-        };
+        self.reader
+            .counters
+            .count_result(if is_stale { Event::StaleHit } else { Event::RedisHit }, &value);
+        let landing = Landing { value, is_stale, good_before: evidence.sent + life.min(WINDOW) };
         self.keep_copy(place, &landing, life, watch, evidence);
         self.slots[place].land(&self.engine, landing);
     }

@@ -198,11 +198,7 @@ impl Read {
             }
             loop {
                 self.take_turns();
-                if self
-                    .slots
-                    .iter()
-                    .any(|slot| matches!(slot.state, State::Lookup))
-                {
+                if self.slots.iter().any(|slot| matches!(slot.state, State::Lookup)) {
                     self.look_up().await;
                 } else if self.slots.iter().any(|slot| slot.load().is_some()) {
                     return self.step_aside();
@@ -233,9 +229,7 @@ impl Read {
     pub(crate) fn fail(&mut self) -> bool {
         let (now, mut releases) = (self.engine.store.now(), Vec::new());
         for slot in self.slots.iter_mut().filter(|slot| slot.load().is_some()) {
-            slot.unlock(&self.engine, &mut releases, |lock| {
-                lock.release_after_failure(now)
-            });
+            slot.unlock(&self.engine, &mut releases, |lock| lock.release_after_failure(now));
         }
         // Before the followers wake, so that the next one finds the lock free.
         Backlog::release(&self.engine, releases);
@@ -265,9 +259,8 @@ impl Read {
                 "a batch is not cached: it has several rows for one id, or a row that was not asked for"
             );
         }
-        let loading: Vec<_> = (0..self.slots.len())
-            .filter(|place| self.is_loading(*place))
-            .collect();
+        let loading: Vec<_> =
+            (0..self.slots.len()).filter(|place| self.is_loading(*place)).collect();
         self.fail();
         for place in loading {
             self.slots[place].state = State::Abandoned;
@@ -296,9 +289,7 @@ impl Read {
     }
 
     pub(crate) fn is_done(&self) -> bool {
-        self.slots
-            .iter()
-            .all(|slot| matches!(slot.state, State::Done(_)))
+        self.slots.iter().all(|slot| matches!(slot.state, State::Done(_)))
     }
 
     /// The value of a key that has one.
@@ -357,10 +348,7 @@ impl Slot {
 
     /// The old value, if this load only refreshes it.
     fn refreshed_value(&self, reader: &Reader) -> Option<AnyValue> {
-        self.load()?
-            .stale
-            .clone()
-            .filter(|_| reader.on_expiry.serves_stale())
+        self.load()?.stale.clone().filter(|_| reader.on_expiry.serves_stale())
     }
 
     /// The lock is known to be gone.
@@ -377,10 +365,7 @@ impl Slot {
         releases: &mut Vec<(Name, Release)>,
         release: impl FnOnce(Lock) -> Release,
     ) {
-        releases.extend(
-            self.forget_lock(engine)
-                .map(|lock| (self.key.clone(), release(lock))),
-        );
+        releases.extend(self.forget_lock(engine).map(|lock| (self.key.clone(), release(lock))));
     }
 
     fn leave(&mut self, engine: &Engine, ending: Ending) {

@@ -33,10 +33,8 @@ impl Read {
         sequel: &mut Sequel,
     ) {
         let slot = &mut self.slots[place];
-        let until = slot
-            .seat
-            .as_mut()
-            .and_then(|seat| self.engine.flights.meet_mark(&slot.key, seat));
+        let until =
+            slot.seat.as_mut().and_then(|seat| self.engine.flights.meet_mark(&slot.key, seat));
         match until {
             Some(until) => self.block(place, until, watches, sequel),
             None => self.load_unstored(place),
@@ -55,17 +53,13 @@ impl Read {
         if !slot.overtakes
             && let Some(seat) = &mut slot.seat
         {
-            match self
-                .engine
-                .flights
-                .meet_lock(&slot.key, seat, holder, self.reader.patience)
-            {
+            match self.engine.flights.meet_lock(&slot.key, seat, holder, self.reader.patience) {
                 Turn::Wait { until } => {
                     return self.block(place, until, watch.into_iter().collect(), sequel);
                 }
-                turn => self
-                    .reader
-                    .note_overtaking(matches!(turn, Turn::Overtake { is_overdue: true })),
+                turn => {
+                    self.reader.note_overtaking(matches!(turn, Turn::Overtake { is_overdue: true }))
+                }
             }
         }
         slot.state = State::Load(load);
@@ -86,23 +80,10 @@ impl Read {
             return;
         }
         let retry_at = *sequel.retry_at.get_or_insert_with(|| {
-            let policy = if watches.is_empty() {
-                BACKOFF
-            } else {
-                BACKOFF_WITH_PUSHES
-            };
-            let delay = self
-                .backoff
-                .get_or_insert_with(|| Box::new(policy.build()))
-                .next();
-            Instant::now()
-                + delay
-                    .unwrap_or_default()
-                    .min(self.engine.settings.lock_ttl / 4)
+            let policy = if watches.is_empty() { BACKOFF } else { BACKOFF_WITH_PUSHES };
+            let delay = self.backoff.get_or_insert_with(|| Box::new(policy.build())).next();
+            Instant::now() + delay.unwrap_or_default().min(self.engine.settings.lock_ttl / 4)
         });
-        slot.state = State::Blocked {
-            until: retry_at.min(deadline),
-            watches,
-        };
+        slot.state = State::Blocked { until: retry_at.min(deadline), watches };
     }
 }

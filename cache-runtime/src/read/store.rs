@@ -44,9 +44,7 @@ impl Read {
                     continue;
                 };
                 let Loaded { value, draft } = results.next().expect("one result per loading key");
-                let fresh = draft
-                    .as_ref()
-                    .map_or(Duration::ZERO, |draft| draft.life.fresh);
+                let fresh = draft.as_ref().map_or(Duration::ZERO, |draft| draft.life.fresh);
                 let (fence, change) = match (load.fence, draft) {
                     (Some(fence), Some(draft)) => {
                         extensions.extend(tags::extensions(
@@ -68,11 +66,7 @@ impl Read {
                     _ => {
                         slot.land(
                             &self.engine,
-                            Landing {
-                                value,
-                                is_stale: false,
-                                good_before: self.load_began,
-                            },
+                            Landing { value, is_stale: false, good_before: self.load_began },
                         );
                         continue;
                     }
@@ -80,32 +74,15 @@ impl Read {
                 ops.push(
                     Op::swap(&slot.key, fence.head(), change).tracked(track && !fresh.is_zero()),
                 );
-                sent.push(Sent {
-                    place,
-                    value,
-                    fresh,
-                });
+                sent.push(Sent { place, value, fresh });
             }
             extensions.sort_unstable_by(|a, b| a.key.cmp(&b.key));
             extensions.dedup_by(|a, b| a.key == b.key);
 
-            let (answers, evidence) = self
-                .send(sent.iter().map(|sent| sent.place), ops, extensions)
-                .await;
-            for (
-                Sent {
-                    place,
-                    value,
-                    fresh,
-                },
-                answer,
-            ) in sent.into_iter().zip(answers)
-            {
-                let mut landing = Landing {
-                    value,
-                    is_stale: false,
-                    good_before: self.load_began,
-                };
+            let (answers, evidence) =
+                self.send(sent.iter().map(|sent| sent.place), ops, extensions).await;
+            for (Sent { place, value, fresh }, answer) in sent.into_iter().zip(answers) {
+                let mut landing = Landing { value, is_stale: false, good_before: self.load_began };
                 if self.conclude(place, &answer.outcome, &evidence) {
                     // Under `refresh(..)` a caller wants a load that began after it did.
                     if !self.reader.is_forced {
@@ -125,9 +102,8 @@ impl Read {
     pub(crate) fn fall_back(&mut self) -> BoxFuture<'_, bool> {
         async move {
             let slot = &self.slots[0];
-            let Some((fence, value)) = slot
-                .load()
-                .and_then(|load| load.fence.zip(load.stale.clone()))
+            let Some((fence, value)) =
+                slot.load().and_then(|load| load.fence.zip(load.stale.clone()))
             else {
                 return false;
             };
@@ -136,26 +112,17 @@ impl Read {
                 Op::swap(
                     &slot.key,
                     fence.head(),
-                    Change::Patch {
-                        head: fence.head(),
-                        life: Duration::ZERO,
-                    },
+                    Change::Patch { head: fence.head(), life: Duration::ZERO },
                 )
             };
-            let op = slot
-                .lock
-                .map_or_else(unchanged, |lock| lock.release().op(&slot.key));
+            let op = slot.lock.map_or_else(unchanged, |lock| lock.release().op(&slot.key));
             let (answers, evidence) = self.send([0].into_iter(), vec![op], Vec::new()).await;
             let is_held = self.conclude(0, &answers[0].outcome, &evidence);
             if is_held {
                 self.reader.counters.count(Event::StaleHit);
                 self.slots[0].land(
                     &self.engine,
-                    Landing {
-                        value,
-                        is_stale: true,
-                        good_before: evidence.sent + WINDOW,
-                    },
+                    Landing { value, is_stale: true, good_before: evidence.sent + WINDOW },
                 );
             }
             is_held
@@ -175,22 +142,9 @@ impl Read {
         let first_read = ops.len() + extensions.len();
         ops.extend(extensions);
         ops.extend(tags.reads(track));
-        let Reply {
-            mut answers,
-            sent,
-            lease,
-            ..
-        } = self.engine.store.run(ops).await;
+        let Reply { mut answers, sent, lease, .. } = self.engine.store.run(ops).await;
         tags.read(answers.drain(first_read..));
-        (
-            answers,
-            Evidence {
-                sent,
-                lease,
-                tags,
-                now: self.engine.store.now(),
-            },
-        )
+        (answers, Evidence { sent, lease, tags, now: self.engine.store.now() })
     }
 
     /// Ends the hold on a key. Returns whether nothing evicted it or its tags during the load.
@@ -208,10 +162,7 @@ impl Read {
             else {
                 return false;
             };
-            load.versions
-                .iter()
-                .zip(versions)
-                .all(|(then, now)| then.stamp == now.stamp)
+            load.versions.iter().zip(versions).all(|(then, now)| then.stamp == now.stamp)
         };
         *outcome == Outcome::Applied && are_tags_unchanged()
     }

@@ -37,9 +37,8 @@ impl Read {
         watch: Option<Arc<Watch>>,
         evidence: &Evidence,
     ) -> Option<Op> {
-        if let Some((value, kept_until)) = stale
-            .clone()
-            .filter(|_| self.reader.on_expiry.serves_stale())
+        if let Some((value, kept_until)) =
+            stale.clone().filter(|_| self.reader.on_expiry.serves_stale())
         {
             let life = evidence.now.until(kept_until);
             if !self.can_refresh() {
@@ -47,11 +46,8 @@ impl Read {
                 return None;
             }
             // The followers need not wait to learn who refreshes.
-            let landing = Landing {
-                value,
-                is_stale: true,
-                good_before: evidence.sent + life.min(WINDOW),
-            };
+            let landing =
+                Landing { value, is_stale: true, good_before: evidence.sent + life.min(WINDOW) };
             self.slots[place].leave(&self.engine, Ending::Landed(landing));
         }
         let slot = &mut self.slots[place];

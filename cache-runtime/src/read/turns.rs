@@ -32,9 +32,7 @@ impl Read {
                     if landing.is_stale {
                         reader.counters.count(Event::StaleHit);
                     } else if !slot.has_waited {
-                        reader
-                            .counters
-                            .count_result(Event::RedisHit, &landing.value);
+                        reader.counters.count_result(Event::RedisHit, &landing.value);
                     }
                     slot.leave(engine, Ending::Left);
                     State::Done(landing.value)
@@ -94,13 +92,7 @@ impl Slot {
         }
         // A call after an unconfirmed eviction must not join a flight that trusts the store.
         self.distrusts_store = engine.backlog.owes_eviction(&self.key, &self.tags);
-        let Reader {
-            codec,
-            fingerprint,
-            on_expiry,
-            is_forced,
-            ..
-        } = reader;
+        let Reader { codec, fingerprint, on_expiry, is_forced, .. } = reader;
         let class = engine.flights.class((
             codec.type_id,
             fingerprint,

@@ -82,10 +82,7 @@ impl Counters {
 
     fn snapshot(&self) -> TemplateStats {
         let total = |event: Event| {
-            self.stripes
-                .iter()
-                .map(|stripe| stripe[event as usize].load(Ordering::Relaxed))
-                .sum()
+            self.stripes.iter().map(|stripe| stripe[event as usize].load(Ordering::Relaxed)).sum()
         };
         TemplateStats {
             local_hits: total(Event::LocalHit),
@@ -109,18 +106,12 @@ impl Templates {
         let known = self.0.read().get(template).cloned();
         known.unwrap_or_else(|| {
             let mut templates = self.0.write();
-            templates
-                .entry(template)
-                .or_insert_with(|| Arc::new(Counters::new(template)))
-                .clone()
+            templates.entry(template).or_insert_with(|| Arc::new(Counters::new(template))).clone()
         })
     }
 
     pub(crate) fn snapshot(&self) -> BTreeMap<&'static str, TemplateStats> {
         let templates = self.0.read();
-        templates
-            .iter()
-            .map(|(template, counters)| (*template, counters.snapshot()))
-            .collect()
+        templates.iter().map(|(template, counters)| (*template, counters.snapshot())).collect()
     }
 }

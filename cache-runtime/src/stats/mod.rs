@@ -104,13 +104,7 @@ impl TemplateStats {
 
 impl fmt::Display for Stats {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            mode,
-            local_bytes,
-            queued_evictions,
-            templates,
-            ..
-        } = self;
+        let Self { mode, local_bytes, queued_evictions, templates, .. } = self;
         writeln!(
             out,
             "mode {mode:?}, {local_bytes} local bytes, {queued_evictions} queued evictions"
@@ -120,19 +114,12 @@ impl fmt::Display for Stats {
             .iter()
             .map(|(template, stats)| (*template, stats.counts().map(|count| count.to_string())));
         let rows: Vec<_> = std::iter::once(heading).chain(counts).collect();
-        let first_width = rows
-            .iter()
-            .map(|(template, _)| template.chars().count())
-            .max()
-            .unwrap_or(0);
+        let first_width =
+            rows.iter().map(|(template, _)| template.chars().count()).max().unwrap_or(0);
         for (template, cells) in &rows {
             write!(out, "{template:first_width$}")?;
             for (column, cell) in cells.iter().enumerate() {
-                let width = rows
-                    .iter()
-                    .map(|(_, cells)| cells[column].len())
-                    .max()
-                    .unwrap_or(0);
+                let width = rows.iter().map(|(_, cells)| cells[column].len()).max().unwrap_or(0);
                 write!(out, "  {cell:>width$}")?;
             }
             writeln!(out)?;

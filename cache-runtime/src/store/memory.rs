@@ -46,11 +46,7 @@ impl Weighter<Name, Record> for ByBytes {
 impl MemoryStore {
     pub(crate) fn new(bytes: usize, local: Arc<Local>) -> Self {
         let records = Cache::with_weighter(bytes as u64, ByBytes);
-        Self {
-            records: Mutex::new(records),
-            local,
-            opened: Instant::now(),
-        }
+        Self { records: Mutex::new(records), local, opened: Instant::now() }
     }
 
     pub(super) fn now(&self) -> StoreTime {
@@ -58,28 +54,18 @@ impl MemoryStore {
     }
 
     pub(super) fn keys(&self) -> Vec<Name> {
-        self.records
-            .lock()
-            .iter()
-            .map(|(key, _)| key.clone())
-            .collect()
+        self.records.lock().iter().map(|(key, _)| key.clone()).collect()
     }
 
     pub(super) fn run(&self, ops: Vec<Op>) -> Reply {
         let sent = Instant::now();
         let answer = |op: Op| {
             let mut records = self.records.lock();
-            let mut keyspace = Keyspace {
-                records: &mut records,
-                local: &self.local,
-                now: self.now(),
-            };
+            let mut keyspace =
+                Keyspace { records: &mut records, local: &self.local, now: self.now() };
             let outcome = keyspace.apply(&op.key, op.action);
             // Still under the lock, so no change falls between the step and its watch.
-            Answer {
-                outcome,
-                watch: op.track.then(|| self.local.watches.watch(&op.key)),
-            }
+            Answer { outcome, watch: op.track.then(|| self.local.watches.watch(&op.key)) }
         };
         Reply::new(ops.into_iter().map(answer).collect(), sent)
     }
@@ -128,18 +114,13 @@ impl Keyspace<'_> {
 
     fn mark(&mut self, key: &Name, writer: Stamp, step: MarkStep) -> Outcome {
         let is_member = self.records.peek(key).is_some_and(|record| {
-            record
-                .mark
-                .writers
-                .iter()
-                .any(|(stamp, lapses)| *stamp == writer && self.now < *lapses)
+            record.mark.writers.iter().any(|(stamp, lapses)| *stamp == writer && self.now < *lapses)
         });
         if !is_member && !matches!(step, MarkStep::Join(_)) {
             return Outcome::Rejected;
         }
         let mut mark = self.take(key).map(|record| record.mark).unwrap_or_default();
-        mark.writers
-            .retain(|(stamp, lapses)| *stamp != writer && self.now < *lapses);
+        mark.writers.retain(|(stamp, lapses)| *stamp != writer && self.now < *lapses);
         mark.was_shared |= !mark.writers.is_empty();
         match step {
             MarkStep::Join(life) | MarkStep::Renew(life) => {
@@ -150,14 +131,7 @@ impl Keyspace<'_> {
         }
         if let Some(expires) = mark.writers.iter().map(|(_, lapses)| *lapses).max() {
             let bytes = Stamp::new(Kind::Mark).0.to_vec();
-            self.records.insert(
-                key.clone(),
-                Record {
-                    bytes,
-                    expires,
-                    mark,
-                },
-            );
+            self.records.insert(key.clone(), Record { bytes, expires, mark });
         }
         Outcome::Applied
     }
@@ -184,55 +158,40 @@ impl Keyspace<'_> {
                 }
                 Outcome::Applied
             }
-            BloomStep::Upload {
-                rebuild,
-                offset,
-                bytes,
-            } => self
-                .take_upload(live, rebuild, offset)
-                .map_or(Outcome::Rejected, |mut upload| {
+            BloomStep::Upload { rebuild, offset, bytes } => {
+                self.take_upload(live, rebuild, offset).map_or(Outcome::Rejected, |mut upload| {
                     upload.extend(bytes);
                     self.set(&name::upload_of(live), upload, Some(Layout::UPLOAD_LIFE))
-                }),
-            BloomStep::Publish { rebuild, length } => self
-                .take_upload(live, rebuild, length)
-                .map_or(Outcome::Rejected, |mut bitmap| {
+                })
+            }
+            BloomStep::Publish { rebuild, length } => {
+                self.take_upload(live, rebuild, length).map_or(Outcome::Rejected, |mut bitmap| {
                     let inserts = self.take(&name::next_of(live)).map(|record| record.bytes);
                     for (byte, inserted) in bitmap.iter_mut().zip(inserts.unwrap_or_default()) {
                         *byte |= inserted;
                     }
                     bitmap.shrink_to_fit();
                     self.set(live, bitmap, None)
-                }),
+                })
+            }
         }
     }
 
     fn take_upload(&mut self, live: &Name, rebuild: Stamp, length: usize) -> Option<Vec<u8>> {
-        self.get(&name::next_of(live))
-            .filter(|next| next.starts_with(&rebuild.0))?;
+        self.get(&name::next_of(live)).filter(|next| next.starts_with(&rebuild.0))?;
         let upload = self.take(&name::upload_of(live)).filter(|_| length > 0);
         Some(upload.map(|record| record.bytes).unwrap_or_default())
             .filter(|bytes| bytes.len() == length)
     }
 
     fn get(&self, key: &Name) -> Option<&[u8]> {
-        let record = self
-            .records
-            .get(key)
-            .filter(|record| self.now < record.expires)?;
+        let record = self.records.get(key).filter(|record| self.now < record.expires)?;
         Some(&record.bytes)
     }
 
     fn set(&mut self, key: &Name, bytes: Vec<u8>, life: Option<Duration>) -> Outcome {
         let expires = life.map_or(StoreTime::NEVER, |life| self.now.after(life));
-        self.records.insert(
-            key.clone(),
-            Record {
-                bytes,
-                expires,
-                mark: Mark::default(),
-            },
-        );
+        self.records.insert(key.clone(), Record { bytes, expires, mark: Mark::default() });
         self.local.changed(key);
         Outcome::Applied
     }

@@ -97,11 +97,7 @@ pub(crate) enum BloomStep {
 
 impl Op {
     pub(crate) fn new(key: &Name, action: Action) -> Self {
-        Self {
-            key: key.clone(),
-            action,
-            track: false,
-        }
+        Self { key: key.clone(), action, track: false }
     }
 
     pub(crate) fn claim(key: &Name, head: Head, life: Duration, expect: Expect) -> Self {
@@ -126,14 +122,7 @@ impl Op {
 
     /// Asks no more than a server with or without tracking can do.
     pub(super) fn limit_to(&mut self, tracks: bool) {
-        self.track &= tracks
-            && !matches!(
-                self.action,
-                Action::Claim {
-                    expect: Expect::Gap,
-                    ..
-                }
-            );
+        self.track &= tracks && !matches!(self.action, Action::Claim { expect: Expect::Gap, .. });
     }
 
     pub(super) fn members(&self) -> &[Member] {
@@ -145,14 +134,8 @@ impl Op {
 
     pub(super) fn payload_len(&self) -> usize {
         match &self.action {
-            Action::Swap {
-                change: Change::Set { bytes, .. },
-                ..
-            }
-            | Action::Mark {
-                step: MarkStep::Put { bytes, .. },
-                ..
-            }
+            Action::Swap { change: Change::Set { bytes, .. }, .. }
+            | Action::Mark { step: MarkStep::Put { bytes, .. }, .. }
             | Action::Bloom(BloomStep::Upload { bytes, .. }) => bytes.len(),
             // A member is as much work for Redis as a small value.
             _ => 2048 * self.members().len(),
@@ -195,23 +178,12 @@ pub(crate) struct Reply {
 
 impl Reply {
     pub(super) fn new(answers: Vec<Answer>, sent: Instant) -> Self {
-        Self {
-            answers,
-            sent,
-            lease: None,
-            is_unsent: false,
-        }
+        Self { answers, sent, lease: None, is_unsent: false }
     }
 
     pub(crate) fn unsent(steps: usize, fault: &Fault) -> Self {
-        let answer = |_| Answer {
-            outcome: Outcome::Failed(fault.clone()),
-            watch: None,
-        };
-        Self {
-            is_unsent: true,
-            ..Self::new((0..steps).map(answer).collect(), Instant::now())
-        }
+        let answer = |_| Answer { outcome: Outcome::Failed(fault.clone()), watch: None };
+        Self { is_unsent: true, ..Self::new((0..steps).map(answer).collect(), Instant::now()) }
     }
 
     pub(crate) fn outcomes(self) -> impl Iterator<Item = Outcome> {
@@ -219,11 +191,9 @@ impl Reply {
     }
 
     pub(crate) fn fault(&self) -> Option<Fault> {
-        self.answers
-            .iter()
-            .find_map(|answer| match &answer.outcome {
-                Outcome::Failed(fault) => Some(fault.clone()),
-                _ => None,
-            })
+        self.answers.iter().find_map(|answer| match &answer.outcome {
+            Outcome::Failed(fault) => Some(fault.clone()),
+            _ => None,
+        })
     }
 }

@@ -55,17 +55,11 @@ impl Renewals {
             limit,
         }));
         drop(holdings);
-        engine
-            .renewals
-            .chore
-            .poke(engine, |engine| engine.renewals.renew_due(engine).boxed());
+        engine.renewals.chore.poke(engine, |engine| engine.renewals.renew_due(engine).boxed());
         renewal
     }
 
-    #[expect(
-        clippy::needless_pass_by_value,
-        reason = "its place is reused, so it stops only once"
-    )]
+    #[expect(clippy::needless_pass_by_value, reason = "its place is reused, so it stops only once")]
     pub(crate) fn stop(&self, renewal: Renewal) {
         self.holdings.lock().remove(renewal.0);
     }

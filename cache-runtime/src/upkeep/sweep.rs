@@ -13,11 +13,7 @@ pub(super) async fn sweep(store: &Store) -> Result<(), Fault> {
         // Locks first, so that none turns into a value behind the sweep.
         for kind in [Kind::Lock, Kind::Value, Kind::Bloom] {
             let delete = |key: &Name| Op::swap(key, Head::from_slice(&kind.head()), Change::Delete);
-            store
-                .run(keys.iter().map(delete).collect())
-                .await
-                .fault()
-                .map_or(Ok(()), Err)?;
+            store.run(keys.iter().map(delete).collect()).await.fault().map_or(Ok(()), Err)?;
         }
     }
     Ok(())

@@ -93,14 +93,12 @@ impl Marks {
         // A mark that did not survive is placed once more, now that the commit is behind it.
         for is_repeat in [false, true] {
             self.place_with(Vec::new()).await;
-            if let Some(confirmed) = self
-                .last_confirmed
-                .filter(|confirmed| confirmed.elapsed() < WINDOW)
+            if let Some(confirmed) =
+                self.last_confirmed.filter(|confirmed| confirmed.elapsed() < WINDOW)
             {
                 tokio::time::sleep_until(confirmed + WINDOW).await;
             }
-            self.leave(put.take(), std::mem::take(&mut inserts), is_repeat)
-                .await;
+            self.leave(put.take(), std::mem::take(&mut inserts), is_repeat).await;
             if self.keys.is_empty() || self.fault.is_some() {
                 break;
             }
@@ -108,11 +106,7 @@ impl Marks {
         if self.fault.is_none() && !self.lingers {
             self.inserts.clear();
         }
-        self.hand_over(if self.lingers {
-            self.engine.settings.lock_ttl
-        } else {
-            Duration::ZERO
-        });
+        self.hand_over(if self.lingers { self.engine.settings.lock_ttl } else { Duration::ZERO });
         self.fault.take().map_or(Ok(()), Err)
     }
 
@@ -120,24 +114,16 @@ impl Marks {
         let engine = &self.engine;
         let unmarked = self.keys.iter().filter(|(_, renewal)| renewal.is_none());
         let join = |(key, _)| Op::mark(key, self.writer, MarkStep::Join(engine.settings.lock_ttl));
-        let reply = engine
-            .store
-            .run(unmarked.map(join).chain(others).collect())
-            .await;
+        let reply = engine.store.run(unmarked.map(join).chain(others).collect()).await;
         self.fault = reply.fault().or(self.fault.take());
         let sent = reply.sent;
-        let unmarked = self
-            .keys
-            .iter_mut()
-            .filter(|(_, renewal)| renewal.is_none());
+        let unmarked = self.keys.iter_mut().filter(|(_, renewal)| renewal.is_none());
         for ((key, renewal), outcome) in unmarked.zip(reply.outcomes()) {
             if outcome == Outcome::Applied {
                 *renewal = Some(Renewals::start(
                     engine,
                     key,
-                    Held::Mark {
-                        writer: self.writer,
-                    },
+                    Held::Mark { writer: self.writer },
                     sent,
                     RENEWAL_LIMIT,
                 ));
@@ -148,9 +134,7 @@ impl Marks {
     }
 
     async fn leave(&mut self, mut put: Option<Put>, others: Vec<Op>, is_repeat: bool) {
-        let extensions = put
-            .as_mut()
-            .map(|put| std::mem::take(&mut put.tag_extensions));
+        let extensions = put.as_mut().map(|put| std::mem::take(&mut put.tag_extensions));
         let marked = self.stop_renewing();
         let leave = |key: &Name| {
             let step = match put.take_if(|put| put.key == *key) {
@@ -189,10 +173,7 @@ impl Marks {
             return;
         }
         self.stop_renewing();
-        let debt = Debt {
-            writer: self.writer,
-            settles: Instant::now() + commit_within,
-        };
+        let debt = Debt { writer: self.writer, settles: Instant::now() + commit_within };
         let keys: Vec<_> = std::mem::take(&mut self.keys).into_keys().collect();
         Backlog::owe(
             &self.engine,

@@ -31,8 +31,7 @@ impl Targets {
     }
 
     pub fn member(&mut self, filter: &Bloom, member: Option<Member>) {
-        self.inserts
-            .extend(member.map(|member| filter.insert_of(member)));
+        self.inserts.extend(member.map(|member| filter.insert_of(member)));
     }
 }
 

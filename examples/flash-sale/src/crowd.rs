@@ -50,10 +50,7 @@ where
     while cache.stats().loads_in_progress > 0 {
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
-    Ok(Outcome {
-        queries: db.queries() - queries_before,
-        latencies,
-    })
+    Ok(Outcome { queries: db.queries() - queries_before, latencies })
 }
 
 async fn time_calls<F>(

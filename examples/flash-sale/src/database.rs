@@ -37,22 +37,14 @@ impl Database {
         let directory = tempfile::tempdir()?;
         let pool = shop::database::open(&directory.path().join("shops.db"), LAST_SHOP).await?;
         sqlx::query(REVIEWS).bind(HOT_SHOP).execute(&pool).await?;
-        Ok(Self {
-            pool,
-            queries: Arc::default(),
-            _directory: Arc::new(directory),
-        })
+        Ok(Self { pool, queries: Arc::default(), _directory: Arc::new(directory) })
     }
 
     /// The query that every scene protects.
     pub async fn page(self, id: i64) -> sqlx::Result<Page> {
         self.queries.fetch_add(1, Relaxed);
-        let row = sqlx::query(PAGE)
-            .bind(id)
-            .fetch_optional(&self.pool)
-            .await?;
-        row.map(|row| Ok((Shop::from_row(&row)?, row.try_get("rating")?)))
-            .transpose()
+        let row = sqlx::query(PAGE).bind(id).fetch_optional(&self.pool).await?;
+        row.map(|row| Ok((Shop::from_row(&row)?, row.try_get("rating")?))).transpose()
     }
 
     pub fn queries(&self) -> usize {

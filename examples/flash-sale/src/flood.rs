@@ -43,7 +43,5 @@ pub async fn play(db: &Database, requests: usize) -> anyhow::Result<Scene> {
 
 /// Random, so that a run does not find the entries of the one before it in Redis.
 fn absent_ids(count: usize) -> Vec<i64> {
-    (0..count)
-        .map(|_| rand::random_range(LAST_SHOP + 1..i64::MAX))
-        .collect()
+    (0..count).map(|_| rand::random_range(LAST_SHOP + 1..i64::MAX)).collect()
 }

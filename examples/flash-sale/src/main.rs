@@ -45,14 +45,8 @@ async fn main() -> anyhow::Result<()> {
     let scene = flood::play(&db, FLOOD_REQUESTS).await?;
     let repeated = flood::REPEATED_IDS;
     report::table(&[
-        (
-            &format!("{repeated} ids, no cache"),
-            &scene.repeated_uncached,
-        ),
-        (
-            &format!("{repeated} ids, empty_ttl = 30"),
-            &scene.repeated_cached,
-        ),
+        (&format!("{repeated} ids, no cache"), &scene.repeated_uncached),
+        (&format!("{repeated} ids, empty_ttl = 30"), &scene.repeated_cached),
         ("ever-new ids, empty_ttl = 30", &scene.new_cached),
         ("ever-new ids, bloom = SHOPS", &scene.new_filtered),
     ]);
@@ -61,10 +55,7 @@ async fn main() -> anyhow::Result<()> {
     let scene = avalanche::play(&db, WARMED_SHOPS).await?;
     report::charts(
         avalanche::TICK,
-        &[
-            ("ttl = 2, jitter = 0", &scene.in_step),
-            ("ttl = 2, jitter = 2", &scene.jittered),
-        ],
+        &[("ttl = 2, jitter = 0", &scene.in_step), ("ttl = 2, jitter = 2", &scene.jittered)],
     );
 
     Ok(cache.shutdown().await?)

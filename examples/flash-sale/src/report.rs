@@ -12,33 +12,22 @@ const BAR_WIDTH: usize = 3;
 const TICKS_PER_LABEL: usize = 4;
 
 pub fn table(rows: &[(&str, &Outcome)]) {
-    println!(
-        "   {:30}{:>8}{:>11}{:>11}{:>11}",
-        "", "queries", "p50", "p99", "max"
-    );
+    println!("   {:30}{:>8}{:>11}{:>11}{:>11}", "", "queries", "p50", "p99", "max");
     for (label, outcome) in rows {
         let [p50, p99, max] = [50, 99, 100].map(|percent| outcome.percentile(percent));
-        println!(
-            "   {label:30}{:>8}{p50:>11.1?}{p99:>11.1?}{max:>11.1?}",
-            outcome.queries
-        );
+        println!("   {label:30}{:>8}{p50:>11.1?}{p99:>11.1?}{max:>11.1?}", outcome.queries);
     }
 }
 
 /// Draws each series of queries per tick, all on one scale.
 pub fn charts(tick: Duration, series: &[(&str, &[usize])]) {
     let peak = |counts: &[usize]| counts.iter().copied().max().unwrap_or(0);
-    let scale = series
-        .iter()
-        .map(|(_, counts)| peak(counts))
-        .fold(1, usize::max);
+    let scale = series.iter().map(|(_, counts)| peak(counts)).fold(1, usize::max);
     for (label, counts) in series {
         println!("   {label}: at most {} queries in {tick:?}", peak(counts));
         for row in (0..CHART_ROWS).rev() {
-            let cells: String = counts
-                .iter()
-                .map(|&count| cell(count, scale, row).repeat(BAR_WIDTH))
-                .collect();
+            let cells: String =
+                counts.iter().map(|&count| cell(count, scale, row).repeat(BAR_WIDTH)).collect();
             println!("   │{}", cells.trim_end());
         }
         println!("   └{}", "─".repeat(counts.len() * BAR_WIDTH));
@@ -49,11 +38,7 @@ pub fn charts(tick: Duration, series: &[(&str, &[usize])]) {
 fn time_axis(tick: Duration, ticks: usize) -> String {
     let width = TICKS_PER_LABEL * BAR_WIDTH;
     let label = |n: u32| format!("{:width$}", format!("{} s", (tick * n).as_secs()));
-    (0..)
-        .take(ticks)
-        .step_by(TICKS_PER_LABEL)
-        .map(label)
-        .collect()
+    (0..).take(ticks).step_by(TICKS_PER_LABEL).map(label).collect()
 }
 
 /// What a bar of `count` shows in `row`, counting from the bottom. Only zero shows nothing.

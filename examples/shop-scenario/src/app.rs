@@ -40,11 +40,7 @@ impl App {
             .max_idle_connections(0)
             .build()
             .into();
-        Self {
-            process,
-            url,
-            agent,
-        }
+        Self { process, url, agent }
     }
 
     /// Returns the status and the body.

@@ -16,13 +16,7 @@ const CITY_PAGE: &str = "city:<city>:page:<page>";
 pub fn on_redis(binary: &str) {
     let mut redis = Server::start();
     let directory = tempfile::tempdir().unwrap();
-    let start = || {
-        App::start(
-            binary,
-            &directory.path().join("shops.db"),
-            Some(redis.url()),
-        )
-    };
+    let start = || App::start(binary, &directory.path().join("shops.db"), Some(redis.url()));
     let (writer, reader) = (start(), start());
 
     play(&writer, &reader);
@@ -67,11 +61,8 @@ fn a_shop_is_loaded_once(first: &App, second: &App) {
 }
 
 fn an_update_is_read_without_a_load(writer: &App, reader: &App) {
-    let update = |path, stock| {
-        writer
-            .send("PUT", path, Some(json!({"name": "Sale", "stock": stock})))
-            .0
-    };
+    let update =
+        |path, stock| writer.send("PUT", path, Some(json!({"name": "Sale", "stock": stock}))).0;
     let updates_and_reads = || {
         for stock in 0..8 {
             assert_eq!(update("/shops/1", stock), 200);
@@ -85,10 +76,7 @@ fn an_update_is_read_without_a_load(writer: &App, reader: &App) {
 fn a_batch_loads_only_what_missed(app: &App) {
     let batch = || assert_eq!(app.ids("/shops?ids=3,1,2"), [3, 1, 2]);
     assert_eq!(loads(app, SHOP, batch), 2);
-    assert_eq!(
-        loads(app, SHOP, || assert_eq!(app.get("/shops/3")["id"], 3)),
-        0
-    );
+    assert_eq!(loads(app, SHOP, || assert_eq!(app.get("/shops/3")["id"], 3)), 0);
     assert_eq!(app.ids("/shops?ids=2,999"), [2]);
     assert_eq!(app.get("/shops?ids="), json!([]));
     assert_eq!(app.status("/shops?ids=one"), 400);
@@ -117,10 +105,7 @@ fn an_insert_evicts_the_pages_of_its_city(writer: &App, reader: &App) {
     let pages = |oslo_ends_with: &[i64]| {
         assert_eq!(reader.ids("/cities/Lima/shops").len(), 10);
         assert_eq!(reader.ids("/cities/Oslo/shops").len(), 10);
-        assert_eq!(
-            reader.ids("/cities/Oslo/shops?page=1")[4..],
-            *oslo_ends_with
-        );
+        assert_eq!(reader.ids("/cities/Oslo/shops?page=1")[4..], *oslo_ends_with);
     };
     assert_eq!(loads(reader, CITY_PAGE, || pages(&[29])), 3);
     assert_eq!(loads(reader, CITY_PAGE, || pages(&[29])), 0);

@@ -29,9 +29,6 @@ pub async fn open(path: &Path, sample_shops: i64) -> sqlx::Result<SqlitePool> {
         .journal_mode(SqliteJournalMode::Wal);
     let db = SqlitePool::connect_with(options).await?;
     sqlx::raw_sql(SCHEMA).execute(&db).await?;
-    sqlx::query(SAMPLE_ROWS)
-        .bind(sample_shops)
-        .execute(&db)
-        .await?;
+    sqlx::query(SAMPLE_ROWS).bind(sample_shops).execute(&db).await?;
     Ok(db)
 }

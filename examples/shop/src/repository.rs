@@ -20,10 +20,7 @@ pub fn shop_ids(db: &SqlitePool) -> BoxStream<'_, sqlx::Result<i64>> {
 /// One shop. `None` is cached too.
 #[cached(key = "shop:<id>", ttl = "5m", jitter = 30, bloom = SHOPS)]
 pub async fn shop(db: &SqlitePool, id: i64) -> sqlx::Result<Option<Shop>> {
-    query_as("SELECT * FROM shops WHERE id = ?")
-        .bind(id)
-        .fetch_optional(db)
-        .await
+    query_as("SELECT * FROM shops WHERE id = ?").bind(id).fetch_optional(db).await
 }
 
 /// The shops that exist, in the order asked. Shares its entries with [`shop`], and the body gets
@@ -81,10 +78,7 @@ pub async fn update_shop(
 
 #[evict(key = "shop:<shop.id>", tags = ["city:<shop.city>"])]
 pub async fn delete_shop(db: &SqlitePool, shop: &Shop) -> sqlx::Result<()> {
-    query("DELETE FROM shops WHERE id = ?")
-        .bind(shop.id)
-        .execute(db)
-        .await?;
+    query("DELETE FROM shops WHERE id = ?").bind(shop.id).execute(db).await?;
     Ok(())
 }
 
@@ -103,9 +97,7 @@ pub async fn transfer_stock(db: &SqlitePool, transfer: &Transfer) -> sqlx::Resul
 
 #[evict(key = "shop:<id>")]
 async fn add_stock(conn: &mut SqliteConnection, id: i64, count: i64) -> sqlx::Result<()> {
-    let update = query("UPDATE shops SET stock = stock + ? WHERE id = ?")
-        .bind(count)
-        .bind(id);
+    let update = query("UPDATE shops SET stock = stock + ? WHERE id = ?").bind(count).bind(id);
     match update.execute(conn).await?.rows_affected() {
         0 => Err(sqlx::Error::RowNotFound),
         _ => Ok(()),

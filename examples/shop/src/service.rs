@@ -24,9 +24,7 @@ pub struct Service {
 impl Service {
     /// Installs the cache, opens the database and binds the address, which it prints.
     pub async fn start() -> anyhow::Result<(Self, TcpListener)> {
-        tracing_subscriber::fmt()
-            .with_writer(std::io::stderr)
-            .init();
+        tracing_subscriber::fmt().with_writer(std::io::stderr).init();
         // Before the first cached call, which registers its counters.
         let metrics = PrometheusBuilder::new().install_recorder()?;
 
@@ -72,9 +70,7 @@ pub struct Ids {
 
 fn comma_separated<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<i64>, D::Error> {
     let list = String::deserialize(deserializer)?;
-    list.split_terminator(',')
-        .map(|id| id.parse().map_err(de::Error::custom))
-        .collect()
+    list.split_terminator(',').map(|id| id.parse().map_err(de::Error::custom)).collect()
 }
 
 /// `?page=2`

@@ -98,9 +98,7 @@ impl Album {
     ) -> Result<(), RemoveError> {
         let doomed = Track::belonging_to(self).filter(tracks::title.eq(title));
         if diesel::delete(doomed).execute(conn).await? == 0 {
-            return Err(RemoveError::Unknown {
-                title: title.into(),
-            });
+            return Err(RemoveError::Unknown { title: title.into() });
         }
         Ok(())
     }
@@ -108,8 +106,7 @@ impl Album {
     #[evict(key = "album:<id>", each(id in ids))]
     async fn remove_all(conn: &mut AsyncSqliteConnection, ids: &[i32]) -> QueryResult<usize> {
         let doomed = albums::table.filter(albums::id.eq_any(ids));
-        conn.transaction(async |conn| diesel::delete(doomed).execute(conn).await)
-            .await
+        conn.transaction(async |conn| diesel::delete(doomed).execute(conn).await).await
     }
 }
 
@@ -117,10 +114,7 @@ impl NewAlbum<'_> {
     #[evict(key = "album:<result.id>", key = "albums")]
     async fn create(&self, conn: &mut AsyncSqliteConnection) -> QueryResult<Album> {
         conn.transaction(async |conn| {
-            diesel::insert_into(albums::table)
-                .values(self)
-                .execute(conn)
-                .await?;
+            diesel::insert_into(albums::table).values(self).execute(conn).await?;
             albums::table.find(self.id).first(conn).await
         })
         .await
@@ -172,16 +166,8 @@ async fn reads_are_hits() {
 async fn writes_evict() {
     with_cache(async {
         let conn = &mut database().await;
-        let (draft, fixed) = (
-            NewAlbum {
-                id: 2,
-                title: "Draft",
-            },
-            NewAlbum {
-                id: 2,
-                title: "Fixed",
-            },
-        );
+        let (draft, fixed) =
+            (NewAlbum { id: 2, title: "Draft" }, NewAlbum { id: 2, title: "Fixed" });
         assert!(Album::find(conn, 2).await.is_err());
         transaction(draft.create(conn)).await.unwrap();
         assert_eq!(Album::find(conn, 2).await.unwrap().title, "Draft");

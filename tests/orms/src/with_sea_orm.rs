@@ -122,10 +122,7 @@ impl Directory for Backend {
     #[instrument(skip(self), ret, err)]
     #[evict(key = "member:<result>", tags = ["members"])]
     async fn create(&self, name: String) -> Result<MemberId> {
-        let row = member::ActiveModel {
-            name: Set(name),
-            ..Default::default()
-        };
+        let row = member::ActiveModel { name: Set(name), ..Default::default() };
         let insert = self.sql_pool.transaction(|transaction| {
             Box::pin(async move { Ok(MemberId(row.insert(transaction).await?.id)) })
         });
@@ -145,11 +142,7 @@ impl Directory for Backend {
     #[evict(key = "member:<id>", tags = ["members"])]
     async fn join(&self, id: MemberId, team: &TeamName) -> Result<()> {
         let team = team.0.clone();
-        let row = member::ActiveModel {
-            id: Set(id.0),
-            team: Set(team),
-            ..Default::default()
-        };
+        let row = member::ActiveModel { id: Set(id.0), team: Set(team), ..Default::default() };
         row.update(&self.sql_pool).await?;
         Ok(())
     }
@@ -197,14 +190,8 @@ async fn reads_through_a_trait_object_are_hits() {
     async fn assert_answers(directory: &dyn Directory) {
         let not_ben = Filter::Not(Filter::Any(vec![Filter::Named("Ben".into())]).into());
         assert_eq!(directory.member(ADA).await.unwrap().name, "Ada");
-        assert_eq!(
-            directory.team(&TeamName("red".into())).await.unwrap().len(),
-            1
-        );
-        assert_eq!(
-            directory.search(Some(not_ben), true).await.unwrap().len(),
-            1
-        );
+        assert_eq!(directory.team(&TeamName("red".into())).await.unwrap().len(), 1);
+        assert_eq!(directory.search(Some(not_ben), true).await.unwrap().len(), 1);
         let missing = directory.member(NEXT).await.unwrap_err();
         assert_eq!(missing.to_string(), "there is no MemberId(2)");
     }
@@ -231,13 +218,7 @@ async fn writes_evict() {
         assert_eq!(backend.team(&red).await.unwrap().len(), 2);
 
         assert_eq!(backend.member(ADA).await.unwrap().name, "Ada");
-        backend
-            .rename(Rename {
-                id: ADA,
-                name: "Augusta".into(),
-            })
-            .await
-            .unwrap();
+        backend.rename(Rename { id: ADA, name: "Augusta".into() }).await.unwrap();
         assert_eq!(backend.member(ADA).await.unwrap().name, "Augusta");
     })
     .await;

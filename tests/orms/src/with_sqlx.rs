@@ -118,24 +118,10 @@ async fn database() -> SqlitePool {
 async fn reads_are_hits_through_any_executor() {
     macro_rules! assert_answers {
         ($executor:expr) => {
-            assert_eq!(
-                Author::get(ADA, $executor).await.unwrap().unwrap().name,
-                "Ada"
-            );
-            assert_eq!(
-                Author::named("ADA".into(), $executor).await.unwrap(),
-                Some(ADA)
-            );
-            assert!(
-                Author::by_token("secret", $executor)
-                    .await
-                    .unwrap()
-                    .is_some()
-            );
-            assert_eq!(
-                Author::titles(ADA, "published", $executor).await.unwrap(),
-                ["Notes"]
-            );
+            assert_eq!(Author::get(ADA, $executor).await.unwrap().unwrap().name, "Ada");
+            assert_eq!(Author::named("ADA".into(), $executor).await.unwrap(), Some(ADA));
+            assert!(Author::by_token("secret", $executor).await.unwrap().is_some());
+            assert_eq!(Author::titles(ADA, "published", $executor).await.unwrap(), ["Notes"]);
         };
     }
     with_cache(async {
@@ -156,16 +142,10 @@ async fn a_batch_shares_entries_with_the_single_read() {
     with_cache(async {
         let pool = database().await;
         Author::get(ADA, &pool).await.unwrap();
-        pool.execute("UPDATE authors SET name = 'Changed'")
-            .await
-            .unwrap();
+        pool.execute("UPDATE authors SET name = 'Changed'").await.unwrap();
 
         let found = Author::get_many(vec![BEN, AuthorId(9), ADA], &pool).await;
-        let names: Vec<_> = found
-            .unwrap()
-            .into_iter()
-            .map(|author| author.name)
-            .collect();
+        let names: Vec<_> = found.unwrap().into_iter().map(|author| author.name).collect();
         assert_eq!(names, ["Changed", "Ada"]);
     })
     .await;
@@ -175,15 +155,9 @@ async fn a_batch_shares_entries_with_the_single_read() {
 async fn writes_in_the_callers_transaction_evict() {
     with_cache(async {
         let pool = database().await;
-        let cy = Author {
-            id: AuthorId(3),
-            name: "Cy".into(),
-        };
+        let cy = Author { id: AuthorId(3), name: "Cy".into() };
         assert!(Author::get(cy.id, &pool).await.unwrap().is_none());
-        assert_eq!(
-            Author::titles(ADA, "published", &pool).await.unwrap(),
-            ["Notes"]
-        );
+        assert_eq!(Author::titles(ADA, "published", &pool).await.unwrap(), ["Notes"]);
 
         transaction(async {
             let mut tx = pool.begin().await.unwrap();
@@ -194,12 +168,7 @@ async fn writes_in_the_callers_transaction_evict() {
         .await;
 
         assert!(Author::get(cy.id, &pool).await.unwrap().is_some());
-        assert!(
-            Author::titles(ADA, "published", &pool)
-                .await
-                .unwrap()
-                .is_empty()
-        );
+        assert!(Author::titles(ADA, "published", &pool).await.unwrap().is_empty());
     })
     .await;
 }

@@ -61,11 +61,7 @@ impl Sentinel {
             .stdout(Stdio::null())
             .spawn()
             .unwrap();
-        let sentinel = Self {
-            process,
-            port,
-            directory,
-        };
+        let sentinel = Self { process, port, directory };
         settle(|| sentinel.connect().is_ok());
         // A stall must not make it distrust its clock, which would suspend it for half a minute.
         sentinel.query::<()>(&["SENTINEL", "DEBUG", "TILT-TRIGGER", "600000"]);

@@ -21,10 +21,7 @@ impl Authority {
         let name = &mut parameters.distinguished_name;
         name.push(DnType::CommonName, "test authority");
         let issuer = CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap());
-        let authority = Self {
-            issuer: issuer.unwrap(),
-            directory: TempDir::new().unwrap(),
-        };
+        let authority = Self { issuer: issuer.unwrap(), directory: TempDir::new().unwrap() };
         let (certificate, key) = authority.issue();
         let root = authority.root();
         for (file, pem) in [("ca-cert", root), ("cert", certificate), ("key", key)] {
@@ -49,9 +46,7 @@ impl Authority {
     /// Makes a cache trust this authority and present one of its certificates.
     pub fn admit(&self, builder: Builder) -> Builder {
         let (certificate, key) = self.issue();
-        builder
-            .tls_root_certificates(self.root())
-            .tls_client_identity(certificate, key)
+        builder.tls_root_certificates(self.root()).tls_client_identity(certificate, key)
     }
 
     /// Starts a server that speaks only TLS, to clients with certificates.

@@ -103,10 +103,7 @@ fn a_future_grows_by_no_more_than_the_allowance() {
         ("write", size_of_val(&write(db, ""))),
         ("store", size_of_val(&store(db, ""))),
     ];
-    assert!(
-        sizes.iter().all(|&(_, size)| size <= limit),
-        "{sizes:?} against {limit}"
-    );
+    assert!(sizes.iter().all(|&(_, size)| size <= limit), "{sizes:?} against {limit}");
 }
 
 #[tokio::test]
@@ -122,9 +119,7 @@ async fn a_send_body_can_be_spawned() {
         Box::pin(write(db, "a")).await.unwrap();
         Box::pin(store(db, "a")).await.unwrap();
         Box::pin(read_with_unsendable_error(db)).await.unwrap();
-        Box::pin(batch_with_unsendable_error(db, &[1]))
-            .await
-            .unwrap();
+        Box::pin(batch_with_unsendable_error(db, &[1])).await.unwrap();
         Box::pin(write_with_unsendable_error(db)).await.unwrap();
         unsync_argument(db, Cell::new(1)).await;
         db.queries()

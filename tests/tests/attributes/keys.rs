@@ -21,10 +21,7 @@ impl Query {
     }
 }
 
-const QUERY: Query = Query {
-    tenant: "a:b",
-    r#type: (1, (2, 3)),
-};
+const QUERY: Query = Query { tenant: "a:b", r#type: (1, (2, 3)) };
 
 #[test]
 fn placeholders_are_escaped_or_hashed_and_text_is_kept() {

@@ -100,11 +100,7 @@ struct Service {
 
 impl Service {
     fn new(db: &Db) -> Self {
-        Self {
-            db: db.clone(),
-            cache: Cache::memory(),
-            patience: Duration::from_secs(10),
-        }
+        Self { db: db.clone(), cache: Cache::memory(), patience: Duration::from_secs(10) }
     }
 
     #[cached(key = "own", ttl = self.patience, wait = self.patience, jitter = 0, cache = self.cache)]

@@ -169,10 +169,7 @@ async fn patterns(
     format!("{name} {number} {size} {x}")
 }
 
-#[cached(
-    key = "names:<key>:<__key>:<__form>:<__call>:<result>:<type>",
-    ttl = 30
-)]
+#[cached(key = "names:<key>:<__key>:<__form>:<__call>:<result>:<type>", ttl = 30)]
 async fn names(db: &Db, key: u8, __key: u8, __form: u8, __call: u8, result: u8, r#type: u8) -> u8 {
     db.query().await;
     key + __key + __form + __call + result + r#type
@@ -182,10 +179,7 @@ async fn names(db: &Db, key: u8, __key: u8, __form: u8, __call: u8, result: u8, 
 async fn shadowed(db: &Db, page: &Page) -> u32 {
     db.query().await;
     let sizes = [Page { number: 0, size: 2 }].map(|page| page.size);
-    let page = Page {
-        number: page.number,
-        size: sizes[0],
-    };
+    let page = Page { number: page.number, size: sizes[0] };
     page.number * page.size
 }
 

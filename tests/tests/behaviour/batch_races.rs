@@ -23,9 +23,7 @@ async fn overlapping_batches_in_any_order_load_each_id_once(site: &Site) {
     let batches = [&here, &there].into_iter().cycle().take(12).map(|cache| {
         all.shuffle(&mut random);
         let asked = ids(all[..300].iter().copied());
-        start(cache, async move {
-            shops(db, asked).await == Ok(db.rows(asked))
-        })
+        start(cache, async move { shops(db, asked).await == Ok(db.rows(asked)) })
     });
     assert_eq!(soon(join_all(batches)).await, [true; 12]);
 

@@ -80,19 +80,13 @@ async fn by_returns_rows_in_the_order_asked(site: &Site) {
 async fn rows_that_do_not_map_to_the_ids_are_returned_but_not_stored(site: &Site) {
     #[cached(key = "shop:<id>", each(id in ids, by = |shop| shop.id), skip(extra), ttl = LONG)]
     async fn with_extra(db: &Db, ids: &[u64], extra: u64) -> Vec<Shop> {
-        ids.iter()
-            .chain([&extra])
-            .filter_map(|id| db.row(*id))
-            .collect()
+        ids.iter().chain([&extra]).filter_map(|id| db.row(*id)).collect()
     }
 
     let (db, cache) = (Db::leaked(), site.cache().await);
     for extra in [2, 3] {
         let rows = soon(cache.scope(with_extra(db, &[1, 2], extra))).await;
-        assert_eq!(
-            rows.iter().map(|shop| shop.id).collect::<Vec<_>>(),
-            [1, 2, extra]
-        );
+        assert_eq!(rows.iter().map(|shop| shop.id).collect::<Vec<_>>(), [1, 2, extra]);
     }
     soon(cache.scope(shops(db, &[1, 2]))).await.unwrap();
     assert_eq!(db.queries(), [[1, 2]]);
@@ -190,9 +184,6 @@ async fn a_hundred_thousand_ids_load_in_one_query_and_reach_redis_in_chunks() {
     assert_eq!(db.loads.count(), 1);
 
     let commands = link.server.commands();
-    let scripts: u64 = ["eval", "evalsha"]
-        .iter()
-        .filter_map(|&name| commands.get(name))
-        .sum();
+    let scripts: u64 = ["eval", "evalsha"].iter().filter_map(|&name| commands.get(name)).sum();
     assert!((200..2000).contains(&scripts), "{commands:?}");
 }

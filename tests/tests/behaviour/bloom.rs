@@ -49,10 +49,7 @@ async fn a_rejected_id_writes_no_key(site: &Site) {
     let sampled = db.queries().concat();
     assert!(sampled.len() < 50);
     for key in site.keys("shop:*") {
-        assert!(
-            sampled.iter().any(|id| key == format!("shop:{id}")),
-            "{key}"
-        );
+        assert!(sampled.iter().any(|id| key == format!("shop:{id}")), "{key}");
     }
 }
 
@@ -142,10 +139,7 @@ async fn false_positives_stay_near_the_rate_asked_for(site: &Site) {
     cache.scope(shops(db, absent)).await.unwrap();
     let passed = db.queries().concat().len() as u64;
     let asked_for = PROBES / 100;
-    assert!(
-        (asked_for / 2..=asked_for * 3 / 2).contains(&passed),
-        "{passed}"
-    );
+    assert!((asked_for / 2..=asked_for * 3 / 2).contains(&passed), "{passed}");
     assert_visible(&cache, db, 99_000..100_000).await;
 }
 

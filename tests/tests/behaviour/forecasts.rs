@@ -38,10 +38,7 @@ async fn a_value_among_misses_is_a_hit_and_is_still_evicted() {
     let (db, read) = (link.db, || link.proxied.scope(shop(link.db, ODD_ONE)));
     link.direct.scope(shop(db, ODD_ONE)).await.unwrap();
     let loads = db.loads.count();
-    assert_eq!(
-        (read().await, db.loads.count()),
-        (Ok(db.row(ODD_ONE)), loads)
-    );
+    assert_eq!((read().await, db.loads.count()), (Ok(db.row(ODD_ONE)), loads));
 
     let new = db.commit(ODD_ONE);
     link.direct.evict("shop:5000").await.unwrap();
@@ -95,8 +92,5 @@ async fn a_run_of_hits_does_not_go_on_reading_a_demoted_primary() {
     link.server.run(&["REPLICAOF", "127.0.0.1", &port]);
     let new = link.db.commit(1);
     sleep(PAST_THE_WINDOW).await;
-    assert_eq!(
-        link.proxied.scope(remote_shop(link.db, 1)).await,
-        Ok(Some(new))
-    );
+    assert_eq!(link.proxied.scope(remote_shop(link.db, 1)).await, Ok(Some(new)));
 }

@@ -43,10 +43,7 @@ async fn a_reader_whose_pushes_are_held_back_never_gets_a_value_with_an_evicted_
         link.proxy.hold_replies();
         db.commit(1);
         link.direct.evict_tag("city:0").await.unwrap();
-        assert_eq!(
-            read_while_held(&link, listed_shop(db, 1)).await,
-            Ok(db.row(1))
-        );
+        assert_eq!(read_while_held(&link, listed_shop(db, 1)).await, Ok(db.row(1)));
     }
 }
 

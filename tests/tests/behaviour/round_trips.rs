@@ -70,18 +70,10 @@ async fn evicting_a_tag_touches_none_of_its_entries() {
         link.direct.scope(listed_shop(link.db, id)).await.unwrap();
     }
     link.server.reset_commands();
-    assert_eq!(
-        trips(&link, "city:", link.proxied.evict_tag("city:0")).await,
-        2
-    );
+    assert_eq!(trips(&link, "city:", link.proxied.evict_tag("city:0")).await, 2);
     let commands = link.server.commands();
     assert!(commands.values().sum::<u64>() < 30, "{commands:?}");
-    assert_eq!(
-        link.server
-            .query::<Vec<String>>(&["KEYS", "listed:*"])
-            .len(),
-        100
-    );
+    assert_eq!(link.server.query::<Vec<String>>(&["KEYS", "listed:*"]).len(), 100);
 }
 
 /// The paused clock makes the count exact: only the cache's own waits take time.

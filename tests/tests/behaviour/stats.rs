@@ -23,10 +23,7 @@ async fn loads_and_hits_are_counted_per_template(site: &Site) {
 
     let stats = cache.stats();
     let counts = stats.template(SHOP);
-    assert_eq!(
-        (counts.loads, counts.local_hits + counts.redis_hits),
-        (2, 4)
-    );
+    assert_eq!((counts.loads, counts.local_hits + counts.redis_hits), (2, 4));
     assert_eq!((counts.empties, counts.waits, counts.errors), (1, 0, 0));
     assert_eq!(stats.template("listed:<id>").loads, 1);
     assert_eq!(stats.template("unused:<id>").loads, 0);
@@ -38,10 +35,7 @@ async fn a_batch_counts_each_id(site: &Site) {
     cache.scope(shops(db, &[1, 2, 3])).await.unwrap();
     cache.scope(shops(db, &[2, 3, 4])).await.unwrap();
     let counts = cache.stats().template(SHOP);
-    assert_eq!(
-        (counts.loads, counts.local_hits + counts.redis_hits),
-        (4, 2)
-    );
+    assert_eq!((counts.loads, counts.local_hits + counts.redis_hits), (4, 2));
 }
 
 async fn waits_and_loads_in_progress_are_counted(site: &Site) {
@@ -55,10 +49,7 @@ async fn waits_and_loads_in_progress_are_counted(site: &Site) {
     holder.await.unwrap();
     waiters.await;
     let stats = cache.stats();
-    assert_eq!(
-        (stats.template(SHOP).waits, stats.loads_in_progress),
-        (5, 0)
-    );
+    assert_eq!((stats.template(SHOP).waits, stats.loads_in_progress), (5, 0));
 }
 
 async fn stale_hits_are_counted(site: &Site) {
@@ -91,10 +82,7 @@ async fn an_outage_shows_in_the_mode_the_errors_and_the_queue() {
     assert!(cache.evict("shop:1").await.is_err());
     let stats = cache.stats();
     assert_eq!(stats.template(SHOP).errors, 1);
-    assert_eq!(
-        (stats.queued_evictions, stats.unconfirmed_evictions),
-        (1, 1)
-    );
+    assert_eq!((stats.queued_evictions, stats.unconfirmed_evictions), (1, 1));
 
     link.proxy.restore();
     eventually(async || cache.stats().queued_evictions == 0).await;

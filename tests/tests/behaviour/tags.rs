@@ -18,10 +18,7 @@ on_every_store!(
     nothing_is_kept_from_a_load_under_a_marked_tag,
     an_expired_value_is_not_served_once_its_tag_is_evicted,
 );
-on_redis!(
-    a_tag_that_redis_dropped_matches_nothing,
-    a_tag_expires_but_not_before_its_entries
-);
+on_redis!(a_tag_that_redis_dropped_matches_nothing, a_tag_expires_but_not_before_its_entries);
 
 #[evict(tags = ["city:<city>"], with(city = id / 100))]
 async fn save_in_city(db: &Db, id: u64) -> Saved {

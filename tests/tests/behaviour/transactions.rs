@@ -23,10 +23,7 @@ struct ShopTransaction {
 
 impl ShopTransaction {
     fn begin(db: &'static Db) -> Self {
-        Self {
-            db,
-            uncommitted: None,
-        }
+        Self { db, uncommitted: None }
     }
 
     fn row(&self, id: u64) -> Option<Shop> {

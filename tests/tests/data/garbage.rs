@@ -76,12 +76,7 @@ async fn a_sound_header_before_a_bad_payload() {
     let a_million_levels = [vec![0x91; 1_000_000], vec![1]].concat();
     let trailing_byte = [PAYLOAD, &[0]].concat();
 
-    for payload in [
-        four_billion_items,
-        four_billion_bytes,
-        a_million_levels,
-        trailing_byte,
-    ] {
+    for payload in [four_billion_items, four_billion_bytes, a_million_levels, trailing_byte] {
         assert_bytes_miss_once(&server, &[header, &payload].concat()).await;
     }
 }
@@ -89,11 +84,7 @@ async fn a_sound_header_before_a_bad_payload() {
 #[tokio::test]
 async fn another_redis_type() {
     let (server, _) = filled().await;
-    for command in [
-        &["RPUSH", KEY, "a"][..],
-        &["HSET", KEY, "a", "b"],
-        &["SADD", KEY, "a"],
-    ] {
+    for command in [&["RPUSH", KEY, "a"][..], &["HSET", KEY, "a", "b"], &["SADD", KEY, "a"]] {
         server.run(&["DEL", KEY]);
         server.run(command);
         assert_misses_once(&server, command[0]).await;

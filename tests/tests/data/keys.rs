@@ -22,10 +22,7 @@ on_every_store!(
     instantiations_never_read_each_others_values,
     a_placeholder_that_cannot_be_rendered_runs_uncached,
 );
-on_redis!(
-    simple_parts_are_readable_in_redis,
-    secrets_and_long_parts_are_hashed
-);
+on_redis!(simple_parts_are_readable_in_redis, secrets_and_long_parts_are_hashed);
 
 #[derive(Clone, Copy, Serialize)]
 struct ShopId(u32);
@@ -40,9 +37,7 @@ async fn different_arguments_never_share_an_entry(site: &Site) {
     let mut random = StdRng::seed_from_u64(7);
     let mut text = || match random.random_range(0..10) {
         0 => (0..60).map(|_| random.random::<char>()).collect(),
-        pieces => (0..pieces % 3)
-            .map(|_| *PIECES.choose(&mut random).unwrap())
-            .collect::<String>(),
+        pieces => (0..pieces % 3).map(|_| *PIECES.choose(&mut random).unwrap()).collect::<String>(),
     };
     let mut arguments = HashSet::new();
     for _ in 0..300 {
@@ -94,11 +89,8 @@ async fn equal_sets_and_maps_share_an_entry_but_lists_keep_their_order(site: &Si
     async fn shops(db: &Loads, filter: Filter) -> u32 {
         db.next()
     }
-    let filter = |sort_by| Filter {
-        cities: (0..40).collect(),
-        limits: (0..40).zip(1..).collect(),
-        sort_by,
-    };
+    let filter =
+        |sort_by| Filter { cities: (0..40).collect(), limits: (0..40).zip(1..).collect(), sort_by };
 
     let (cache, db) = (site.cache().await, Loads::default());
     let load = |sort_by| cache.scope(shops(&db, filter(sort_by)));

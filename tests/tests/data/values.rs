@@ -70,10 +70,7 @@ async fn everyday_types_are_cached(site: &Site) {
     assert_eq!(loads_of!(site, Order, order()), 1);
     assert_eq!(loads_of!(site, Arc<[Order]>, Arc::from([order()])), 1);
     assert_eq!(loads_of!(site, (Uuid, i128), (Uuid::nil(), i128::MIN)), 1);
-    assert_eq!(
-        loads_of!(site, Value, json!({ "a": [-2, 0.5, null], "b": u64::MAX })),
-        1
-    );
+    assert_eq!(loads_of!(site, Value, json!({ "a": [-2, 0.5, null], "b": u64::MAX })), 1);
 }
 
 async fn types_that_hide_their_fields_are_cached(site: &Site) {
@@ -102,19 +99,9 @@ async fn types_that_hide_their_fields_are_cached(site: &Site) {
 
     assert_eq!(loads_of!(site, Tagged, Tagged::Placed(order())), 1);
     assert_eq!(loads_of!(site, Adjacent, Adjacent::Placed(order())), 1);
+    assert_eq!(loads_of!(site, Untagged, Untagged::Whole(order().into())), 1);
     assert_eq!(
-        loads_of!(site, Untagged, Untagged::Whole(order().into())),
-        1
-    );
-    assert_eq!(
-        loads_of!(
-            site,
-            Flattened,
-            Flattened {
-                page: 1,
-                event: Tagged::Placed(order())
-            }
-        ),
+        loads_of!(site, Flattened, Flattened { page: 1, event: Tagged::Placed(order()) }),
         1
     );
 }
@@ -143,10 +130,7 @@ async fn a_skipped_field_is_never_served_as_its_default(site: &Site) {
         password_hash: Option<String>,
     }
     fn account() -> Account {
-        Account {
-            name: "private-name".into(),
-            password_hash: Some("private-hash".into()),
-        }
+        Account { name: "private-name".into(), password_hash: Some("private-hash".into()) }
     }
     let same = |a: &Account, b: &Account| a.password_hash == b.password_hash;
     let logs = Logs::capture();

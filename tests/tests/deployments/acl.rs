@@ -16,32 +16,18 @@ async fn the_listed_commands_are_exactly_those_that_the_cache_uses() {
     let server = Server::start();
     add_user(&server, &format!("~shops:* {PRIVILEGES}"));
     server.reset_commands();
-    let build = || {
-        patient()
-            .prefix("shops:")
-            .redis(as_user(&server.url()))
-            .unwrap()
-    };
+    let build = || patient().prefix("shops:").redis(as_user(&server.url())).unwrap();
     tour(build).await;
     let cache = connected(build()).await;
     assert_eq!(cache.stats().mode, Mode::Tracking);
-    cache
-        .scope(LARGE.rebuild(|| filtered::scan(0..10)))
-        .await
-        .unwrap();
+    cache.scope(LARGE.rebuild(|| filtered::scan(0..10))).await.unwrap();
     assert_eq!(server.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
     sweep(&server, &cache).await;
 
     let mut used = server.commands().into_keys().collect::<BTreeSet<_>>();
     let by_the_test = ["acl|log", "acl|setuser", "auth", "client|kill"];
     used.retain(|command| !by_the_test.contains(&command.as_str()));
-    assert_eq!(
-        used,
-        PRIVILEGES
-            .split(' ')
-            .map(|rule| rule[1..].to_owned())
-            .collect()
-    );
+    assert_eq!(used, PRIVILEGES.split(' ').map(|rule| rule[1..].to_owned()).collect());
 }
 
 async fn sweep(server: &Server, cache: &Cache) {
@@ -57,13 +43,7 @@ async fn sweep(server: &Server, cache: &Cache) {
 async fn a_user_without_access_to_the_prefix_is_reported() {
     let server = Server::start();
     add_user(&server, &format!("~other:* {PRIVILEGES}"));
-    let cause = refusal(
-        patient()
-            .prefix("shops:")
-            .redis(as_user(&server.url()))
-            .unwrap(),
-    )
-    .await;
+    let cause = refusal(patient().prefix("shops:").redis(as_user(&server.url())).unwrap()).await;
     assert!(cause.contains("permissions"), "{cause}");
 }
 

@@ -25,10 +25,7 @@ async fn chains(db: &Db, ids: &[u64]) -> Many {
 async fn pair(cluster: &Cluster, builder: Builder) -> [Cache; 2] {
     // One address is enough to find the others.
     let build = |seed: usize| builder.clone().cluster([cluster.nodes[seed].url()]);
-    [
-        connected(build(0).unwrap()).await,
-        connected(build(1).unwrap()).await,
-    ]
+    [connected(build(0).unwrap()).await, connected(build(1).unwrap()).await]
 }
 
 fn keys(node: &Server, pattern: &str) -> Vec<String> {
@@ -116,17 +113,12 @@ async fn a_filter_whose_slot_moves_hides_no_row() {
     filtered::rebuild(&here, KNOWN).await;
     let (slot, from) = (cluster.slot("{shops}"), cluster.first_owner("{shops}"));
     cluster.begin_move(slot, from, (from + 1) % 3);
-    here.scope(filtered::insert_shops(db, ids(NEW)))
-        .await
-        .unwrap();
+    here.scope(filtered::insert_shops(db, ids(NEW))).await.unwrap();
     filtered::assert_visible(&there, db, NEW).await;
 
     cluster.finish_move(slot, from, (from + 1) % 3);
     until_delivered(&here).await;
-    there
-        .evict_all(NEW.map(|id| format!("shop:{id}")))
-        .await
-        .unwrap();
+    there.evict_all(NEW.map(|id| format!("shop:{id}"))).await.unwrap();
     filtered::assert_visible(&there, db, NEW).await;
     assert!(filtered::rejects(&there).await);
 }
@@ -136,20 +128,13 @@ async fn an_overflow_is_not_paid_until_every_node_has_been_swept() {
     let (cluster, db) = (Cluster::start(), Db::leaked());
     let [there, _] = pair(&cluster, patient()).await;
     there.scope(shops(db, ids(0..2000))).await.unwrap();
-    let here = patient()
-        .cluster([as_user(&cluster.nodes[0].url())])
-        .unwrap();
+    let here = patient().cluster([as_user(&cluster.nodes[0].url())]).unwrap();
     refusal(here.clone()).await;
     overflow(&here).await;
 
     // The cache can connect although one node still refuses it.
     let spared = 1 + usize::from(cluster.first_owner("%heartbeat") == 1);
-    for (_, node) in cluster
-        .nodes
-        .iter()
-        .enumerate()
-        .filter(|(place, _)| *place != spared)
-    {
+    for (_, node) in cluster.nodes.iter().enumerate().filter(|(place, _)| *place != spared) {
         add_user(node, "allkeys allcommands");
     }
     eventually(async || here.stats().mode == Mode::Polling).await;

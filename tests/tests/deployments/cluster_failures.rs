@@ -102,10 +102,7 @@ fn a_dead_node_costs_only_its_own_keys_and_few_log_events() {
         assert_eq!(ours.len(), 2, "{ours:#?}");
         // The cluster client logs each of its attempts, so it must not get one for every call.
         let attempts = logs.warnings("slot refresh").len() as u64;
-        assert!(
-            attempts < 20 * (3 + began.elapsed().as_secs()),
-            "{attempts}"
-        );
+        assert!(attempts < 20 * (3 + began.elapsed().as_secs()), "{attempts}");
 
         cluster.nodes[VICTIM].restart();
         until_delivered(&cache).await;

@@ -23,11 +23,7 @@ async fn a_database_number_holds_for_every_connection() {
     let cache = connected(build()).await;
     server.run(&["CLIENT", "KILL", "TYPE", "normal"]);
     tour(build).await;
-    connected(cache)
-        .await
-        .scope(shop(Db::leaked(), 999))
-        .await
-        .unwrap();
+    connected(cache).await.scope(shop(Db::leaked(), 999)).await.unwrap();
     let keyspace: String = server.query(&["INFO", "keyspace"]);
     let used = keyspace.lines().filter_map(|line| line.split_once(':'));
     assert_eq!(used.map(|(name, _)| name).collect::<Vec<_>>(), ["db3"]);
@@ -93,10 +89,7 @@ async fn the_mode_follows_what_the_server_allows_at_each_connection() {
     let server = Server::start();
     add_user(&server, "allkeys allcommands");
     let cache = connected(patient().redis(as_user(&server.url())).unwrap()).await;
-    for (rule, mode) in [
-        ("-client|tracking", Mode::Polling),
-        ("+client", Mode::Tracking),
-    ] {
+    for (rule, mode) in [("-client|tracking", Mode::Polling), ("+client", Mode::Tracking)] {
         add_user(&server, rule);
         server.run(&["CLIENT", "KILL", "USER", "cache"]);
         eventually(async || cache.stats().mode == mode).await;

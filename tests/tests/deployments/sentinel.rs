@@ -20,11 +20,7 @@ impl Group {
     fn start() -> Self {
         let primary = Server::start();
         let replica = replica_of(&primary);
-        Self {
-            sentinels: Sentinel::trio(&primary),
-            primary,
-            replica,
-        }
+        Self { sentinels: Sentinel::trio(&primary), primary, replica }
     }
 
     async fn cache(&self, builder: Builder) -> Cache {
@@ -53,10 +49,7 @@ async fn until_on(server: &Server, cache: &Cache) {
 
 async fn follows_under_load(fail: impl FnOnce(&mut Group)) {
     let (mut group, db) = (Group::start(), Db::leaked());
-    let caches = [
-        group.cache(Cache::builder()).await,
-        group.cache(Cache::builder()).await,
-    ];
+    let caches = [group.cache(Cache::builder()).await, group.cache(Cache::builder()).await];
     let traffic = Traffic::start(db, &caches).await;
     fail(&mut group);
     let failed = Instant::now();
@@ -65,11 +58,7 @@ async fn follows_under_load(fail: impl FnOnce(&mut Group)) {
     for cache in &caches {
         until_on(&group.replica, cache).await;
     }
-    println!(
-        "named after {:?}, followed in {:?}",
-        named - failed,
-        named.elapsed()
-    );
+    println!("named after {:?}, followed in {:?}", named - failed, named.elapsed());
     println!("{:?}", traffic.stop().await);
     for cache in &caches {
         until_delivered(cache).await;
@@ -121,9 +110,7 @@ async fn a_failover_ends_the_attempt_to_reach_a_frozen_primary() {
     let group = Group::start();
     group.primary.freeze();
     let builder = patient().timeout(Duration::from_mins(10));
-    let cache = builder
-        .sentinel([group.sentinels[2].url()], SERVICE)
-        .unwrap();
+    let cache = builder.sentinel([group.sentinels[2].url()], SERVICE).unwrap();
     assert!(stays_pending(cache.ready()).await);
     group.sentinels[2].force_failover();
     until_on(&group.replica, &cache).await;
@@ -173,11 +160,7 @@ async fn a_sentinel_may_be_slower_than_the_timeout_for_commands() {
     let distant = Proxy::to(sentinel.port());
     distant.delay_replies(Duration::from_millis(100));
     let builder = Cache::builder().timeout(Duration::from_millis(50));
-    until_on(
-        &primary,
-        &builder.sentinel([distant.url()], SERVICE).unwrap(),
-    )
-    .await;
+    until_on(&primary, &builder.sentinel([distant.url()], SERVICE).unwrap()).await;
 }
 
 #[tokio::test]

@@ -42,9 +42,7 @@ async fn a_server_that_is_not_the_trusted_one_is_refused() {
     let strangers = [
         patient().redis(&url),
         Authority::generate().admit(patient()).redis(&url),
-        authority
-            .admit(patient())
-            .redis(url.replace("127.0.0.1", "localhost")),
+        authority.admit(patient()).redis(url.replace("127.0.0.1", "localhost")),
     ];
     for cache in strangers {
         let cause = refusal(cache.unwrap()).await;
@@ -64,10 +62,7 @@ fn unusable_certificates_fail_at_once() {
     let server = authority.server(&[]);
     let url = over_tls(&server.url());
     for builder in builders {
-        assert!(matches!(
-            builder.clone().redis(&url),
-            Err(Error::Setting(_))
-        ));
+        assert!(matches!(builder.clone().redis(&url), Err(Error::Setting(_))));
         assert!(matches!(builder.cluster([&url]), Err(Error::Setting(_))));
     }
 }
@@ -97,17 +92,11 @@ async fn sentinel_works_with_tls_users_and_a_database() {
         +sentinel|master +sentinel|get-master-addr-by-name";
     sentinel.query::<()>(&rules.split(' ').collect::<Vec<_>>());
 
-    let url = sentinel
-        .url()
-        .replace("redis://", "rediss://watcher:other@");
+    let url = sentinel.url().replace("redis://", "rediss://watcher:other@");
     let builder = authority.admit(patient());
     let builder = builder.sentinel_primary(as_user("rediss://primary/2"));
     tour(|| builder.clone().sentinel([&url], SERVICE).unwrap()).await;
-    assert!(
-        primary
-            .query::<String>(&["INFO", "keyspace"])
-            .contains("db2:")
-    );
+    assert!(primary.query::<String>(&["INFO", "keyspace"]).contains("db2:"));
     assert_eq!(sentinel.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
 }
 
@@ -116,10 +105,7 @@ async fn a_cluster_works_with_tls_and_a_user() {
     let authority = Authority::generate();
     let cluster = Cluster::of(|arguments| authority.server(arguments));
     for node in &cluster.nodes {
-        add_user(
-            node,
-            &format!("allkeys +cluster|slots +ping +asking {PRIVILEGES}"),
-        );
+        add_user(node, &format!("allkeys +cluster|slots +ping +asking {PRIVILEGES}"));
     }
     let url = as_user(&over_tls(&cluster.nodes[0].url()));
     tour(|| authority.admit(patient()).cluster([&url]).unwrap()).await;

@@ -43,17 +43,12 @@ pub async fn tour(build: impl Fn() -> Cache) {
 
     filtered::rebuild(&here, KNOWN).await;
     assert!(filtered::rejects(&there).await);
-    here.scope(filtered::insert_shops(db, ids(NEW)))
-        .await
-        .unwrap();
+    here.scope(filtered::insert_shops(db, ids(NEW))).await.unwrap();
     filtered::assert_visible(&there, db, NEW).await;
 
     for stats in [here.stats(), there.stats()] {
         assert_eq!(stats.unconfirmed_evictions, 0);
-        assert!(
-            stats.templates.values().all(|counts| counts.errors == 0),
-            "{stats}"
-        );
+        assert!(stats.templates.values().all(|counts| counts.errors == 0), "{stats}");
     }
 }
 

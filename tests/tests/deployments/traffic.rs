@@ -50,16 +50,9 @@ impl Traffic {
             let clients = (0..2 * CLIENTS_PER_CACHE).zip(caches.iter().cycle());
             let clients = clients.map(|(seed, cache)| cache.scope(state.client(cache, seed)));
             let mut builder = tokio::runtime::Builder::new_current_thread();
-            builder
-                .enable_all()
-                .build()
-                .unwrap()
-                .block_on(join_all(clients));
+            builder.enable_all().build().unwrap().block_on(join_all(clients));
         });
-        let traffic = Self {
-            shared,
-            thread: Some(thread),
-        };
+        let traffic = Self { shared, thread: Some(thread) };
         traffic.flow().await;
         traffic
     }
@@ -101,12 +94,10 @@ impl Shared {
                     self.read(&ids, batch).await;
                 }
                 2 => {
-                    self.read(&[id], async { listed_shop(db, id).await.unwrap() })
-                        .await;
+                    self.read(&[id], async { listed_shop(db, id).await.unwrap() }).await;
                 }
                 _ => {
-                    self.read(&[id], async { shop(db, id).await.unwrap() })
-                        .await;
+                    self.read(&[id], async { shop(db, id).await.unwrap() }).await;
                 }
             }
             // Calls that skip Redis never yield, and the servers need the processor too.
@@ -124,10 +115,7 @@ impl Shared {
     }
 
     async fn read(&self, ids: &[u64], call: impl Future<Output: IntoIterator<Item = Shop>>) {
-        let floors = ids
-            .iter()
-            .map(|id| self.floor(*id).load(SeqCst))
-            .collect::<Vec<_>>();
+        let floors = ids.iter().map(|id| self.floor(*id).load(SeqCst)).collect::<Vec<_>>();
         let began = Instant::now();
         let mut found = Vec::from_iter(call.await);
         found.sort_by_key(|shop| shop.id);
@@ -154,12 +142,7 @@ pub async fn assert_recovered(db: &'static Db, caches: &[Cache; 2]) {
     };
     let before = caches.each_ref().map(hits);
     let traffic = Traffic::start(db, caches).await;
-    eventually(async || {
-        caches
-            .iter()
-            .zip(before)
-            .all(|(cache, before)| hits(cache) > before)
-    })
-    .await;
+    eventually(async || caches.iter().zip(before).all(|(cache, before)| hits(cache) > before))
+        .await;
     assert_eq!(traffic.stop().await.stale_reads, 0);
 }

@@ -36,9 +36,7 @@ impl Scene {
 #[tokio::test]
 async fn writes_made_during_an_outage_reach_other_processes_after_it() {
     let scene = Scene::start().await;
-    let Scene {
-        db, here, there, ..
-    } = &scene;
+    let Scene { db, here, there, .. } = &scene;
     there.scope(shops(db, &[1, 2])).await.unwrap();
     until_local(there, || listed_shop(db, 3)).await;
 
@@ -82,9 +80,7 @@ async fn the_writer_trusts_every_key_but_those_that_it_still_owes() {
 #[tokio::test]
 async fn a_write_that_loses_redis_halfway_frees_its_key_afterwards() {
     let scene = Scene::start().await;
-    let Scene {
-        db, here, there, ..
-    } = &scene;
+    let Scene { db, here, there, .. } = &scene;
     let (hold, writing) = held(&db.before_commit, here, save_shop(db, 1)).await;
     scene.cut_off().await;
     hold.release();
@@ -99,9 +95,7 @@ async fn a_write_that_loses_redis_halfway_frees_its_key_afterwards() {
 #[tokio::test]
 async fn a_load_that_loses_redis_halfway_frees_its_lock_afterwards() {
     let scene = Scene::start().await;
-    let Scene {
-        db, here, there, ..
-    } = &scene;
+    let Scene { db, here, there, .. } = &scene;
     let (hold, loading) = held(&db.loads, here, shop(db, 1)).await;
     scene.cut_off().await;
     hold.release();
@@ -113,14 +107,10 @@ async fn a_load_that_loses_redis_halfway_frees_its_lock_afterwards() {
 #[tokio::test]
 async fn rows_inserted_during_an_outage_reach_the_filter() {
     let scene = Scene::start().await;
-    let Scene {
-        db, here, there, ..
-    } = &scene;
+    let Scene { db, here, there, .. } = &scene;
     filtered::rebuild(there, KNOWN).await;
     scene.cut_off().await;
-    here.scope(filtered::insert_shops(db, ids(NEW)))
-        .await
-        .unwrap();
+    here.scope(filtered::insert_shops(db, ids(NEW))).await.unwrap();
     assert_eq!(here.stats().queued_evictions, 2 * NEW.count());
     scene.proxy.restore();
     scene.until_delivered().await;
@@ -131,9 +121,7 @@ async fn rows_inserted_during_an_outage_reach_the_filter() {
 #[tokio::test]
 async fn a_long_queue_evicts_its_keys_and_no_others() {
     let scene = Scene::start().await;
-    let Scene {
-        db, there, server, ..
-    } = &scene;
+    let Scene { db, there, server, .. } = &scene;
     there.scope(shops(db, ids(0..3000))).await.unwrap();
     scene.cut_off().await;
     for _ in 0..2 {
@@ -149,13 +137,7 @@ async fn a_long_queue_evicts_its_keys_and_no_others() {
 async fn an_overflow_evicts_every_entry_under_the_prefix_and_nothing_else() {
     // As a pattern, this prefix would match the neighbour's keys and not its own.
     let scene = Scene::with(patient().prefix("[ab]*:")).await;
-    let Scene {
-        db,
-        here,
-        there,
-        server,
-        ..
-    } = &scene;
+    let Scene { db, here, there, server, .. } = &scene;
     let neighbour = connected(patient().prefix("a:").redis(server.url()).unwrap()).await;
     neighbour.scope(shop(db, 1)).await.unwrap();
     server.run(&["SET", "[ab]*:session", "foreign"]);
@@ -185,10 +167,7 @@ async fn an_overflow_evicts_every_entry_under_the_prefix_and_nothing_else() {
     let mut left: Vec<String> = server.query(&["KEYS", "*"]);
     left.retain(|key| !key.contains("%heartbeat"));
     left.sort();
-    assert_eq!(
-        left,
-        ["[ab]*:empty", "[ab]*:jobs", "[ab]*:session", "a:shop:1"]
-    );
+    assert_eq!(left, ["[ab]*:empty", "[ab]*:jobs", "[ab]*:session", "a:shop:1"]);
     assert_current(there, db, 1).await;
     until_local(here, || shop(db, 1)).await;
 }
@@ -196,9 +175,7 @@ async fn an_overflow_evicts_every_entry_under_the_prefix_and_nothing_else() {
 #[tokio::test]
 async fn shutdown_sends_the_queue_or_says_that_it_could_not() {
     let scene = Scene::start().await;
-    let Scene {
-        db, here, there, ..
-    } = &scene;
+    let Scene { db, here, there, .. } = &scene;
     until_local(there, || shop(db, 1)).await;
     scene.deny_scripts();
     here.scope(save_shop(db, 1)).await.unwrap();
@@ -220,9 +197,7 @@ async fn shutdown_during_an_outage_fails_only_if_something_is_owed() {
 
 #[tokio::test]
 async fn shutdown_frees_locks_and_leaves_the_marks_of_running_writes() {
-    let Scene {
-        db, here, there, ..
-    } = &Scene::start().await;
+    let Scene { db, here, there, .. } = &Scene::start().await;
     let (_load, _) = held(&db.loads, here, shop(db, 1)).await;
     let (_write, _) = held(&db.before_commit, here, save_shop(db, 2)).await;
     let mut waiting = start(there, shop(db, 1));

@@ -25,9 +25,7 @@ async fn note(name: &str, life: Duration, author: &str) -> String {
 
 async fn leave_notes(cache: &Cache, author: &str) {
     for (kind, life) in [("fresh", LONG), ("expired", SHORT)] {
-        cache
-            .scope(note(&format!("{kind} {author}"), life, author))
-            .await;
+        cache.scope(note(&format!("{kind} {author}"), life, author)).await;
     }
     outlive_short().await;
 }

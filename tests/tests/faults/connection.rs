@@ -15,9 +15,7 @@ use crate::scene::{Scene, alone, assert_current, connections};
 
 #[tokio::test]
 async fn a_flush_fences_running_loads_and_drops_copies() {
-    let Scene {
-        db, here, server, ..
-    } = &Scene::start().await;
+    let Scene { db, here, server, .. } = &Scene::start().await;
     until_local(here, || shop(db, 1)).await;
     let (hold, loading) = held(&db.loads, here, shop(db, 2)).await;
     db.commit(1);
@@ -45,9 +43,7 @@ async fn a_restart_fences_running_loads() {
 
 #[tokio::test]
 async fn lost_scripts_cost_no_error() {
-    let Scene {
-        db, here, server, ..
-    } = &Scene::start().await;
+    let Scene { db, here, server, .. } = &Scene::start().await;
     let forget = || server.run(&["SCRIPT", "FLUSH"]);
     forget();
     here.scope(shops(db, &[1, 2])).await.unwrap();
@@ -67,9 +63,7 @@ async fn lost_scripts_cost_no_error() {
 
 #[tokio::test]
 async fn a_redis_that_is_slow_but_within_the_timeout_still_caches() {
-    let Scene {
-        db, here, proxy, ..
-    } = &Scene::start().await;
+    let Scene { db, here, proxy, .. } = &Scene::start().await;
     proxy.delay_replies(Duration::from_millis(30));
     for _ in 0..3 {
         assert_current(here, db, 1).await;
@@ -80,13 +74,7 @@ async fn a_redis_that_is_slow_but_within_the_timeout_still_caches() {
 #[tokio::test]
 async fn a_late_reply_reaches_no_other_call_and_leaves_no_lock() {
     let scene = Scene::with(patient().timeout(Duration::from_secs(1))).await;
-    let Scene {
-        db,
-        here,
-        there,
-        proxy,
-        ..
-    } = &scene;
+    let Scene { db, here, there, proxy, .. } = &scene;
     until_local(here, || shop(db, 0)).await;
     there.scope(shops(db, &[1, 2])).await.unwrap();
     proxy.hold_replies();
@@ -101,13 +89,7 @@ async fn a_late_reply_reaches_no_other_call_and_leaves_no_lock() {
 
 #[tokio::test]
 async fn a_connection_that_is_dead_but_open_is_replaced() {
-    let Scene {
-        db,
-        here,
-        there,
-        proxy,
-        ..
-    } = &Scene::with(Cache::builder()).await;
+    let Scene { db, here, there, proxy, .. } = &Scene::with(Cache::builder()).await;
     until_local(here, || shop(db, 1)).await;
     proxy.abandon();
     there.scope(save_shop(db, 1)).await.unwrap();
@@ -118,9 +100,7 @@ async fn a_connection_that_is_dead_but_open_is_replaced() {
 
 #[tokio::test]
 async fn a_crowd_does_not_queue_for_its_timeouts() {
-    let Scene {
-        db, here, server, ..
-    } = &Scene::with(Cache::builder()).await;
+    let Scene { db, here, server, .. } = &Scene::with(Cache::builder()).await;
     server.freeze();
     let calls = (0..5000).map(|id| start(here, shop(db, id)));
     let expected: Vec<_> = (0..5000).map(|id| Ok(db.row(id))).collect();
@@ -129,9 +109,7 @@ async fn a_crowd_does_not_queue_for_its_timeouts() {
 
 #[tokio::test]
 async fn callers_that_give_up_before_the_timeout_still_open_the_breaker() {
-    let Scene {
-        db, here, server, ..
-    } = &Scene::with(Cache::builder()).await;
+    let Scene { db, here, server, .. } = &Scene::with(Cache::builder()).await;
     server.freeze();
     eventually(async || {
         let call = timeout(Duration::from_millis(20), here.scope(shop(db, 1)));
@@ -143,9 +121,7 @@ async fn callers_that_give_up_before_the_timeout_still_open_the_breaker() {
 #[test]
 fn one_bad_key_trips_nothing() {
     alone(async {
-        let Scene {
-            db, here, server, ..
-        } = &Scene::start().await;
+        let Scene { db, here, server, .. } = &Scene::start().await;
         let logs = Logs::capture();
         server.run(&["LPUSH", "shop:1", "a list"]);
         server.run(&["SET", "shop:2", &"garbage".repeat(100_000)]);
@@ -161,10 +137,7 @@ fn one_bad_key_trips_nothing() {
         assert_eq!(db.loads.count(), loads);
         here.ready().await.unwrap();
         let events = logs.warnings("");
-        assert!(
-            matches!(&events[..], [event] if event.contains("NoPerm")),
-            "{events:#?}"
-        );
+        assert!(matches!(&events[..], [event] if event.contains("NoPerm")), "{events:#?}");
     });
 }
 
@@ -197,9 +170,7 @@ async fn attempts_to_reconnect_neither_storm_nor_dry_up() {
 #[test]
 fn a_link_that_keeps_breaking_is_one_warning() {
     alone(async {
-        let Scene {
-            db, here, proxy, ..
-        } = &Scene::start().await;
+        let Scene { db, here, proxy, .. } = &Scene::start().await;
         let logs = Logs::capture();
         for id in 0..5 {
             until_local(here, || shop(db, id)).await;
@@ -210,10 +181,7 @@ fn a_link_that_keeps_breaking_is_one_warning() {
                 .await;
         }
         let events = logs.warnings("");
-        assert!(
-            matches!(&events[..], [event] if event.starts_with("WARN")),
-            "{events:#?}"
-        );
+        assert!(matches!(&events[..], [event] if event.starts_with("WARN")), "{events:#?}");
     });
 }
 
@@ -227,9 +195,7 @@ async fn idle_connections_are_kept_alive() {
     eventually(async || {
         sleep(Duration::from_millis(200)).await;
         let clients: String = server.query(&["CLIENT", "LIST"]);
-        let idle = clients
-            .split(' ')
-            .filter_map(|field| field.strip_prefix("idle="));
+        let idle = clients.split(' ').filter_map(|field| field.strip_prefix("idle="));
         let mut have_all_spoken = true;
         for (longest, idle) in earlier.iter_mut().zip(idle) {
             let idle: u64 = idle.parse().unwrap();
@@ -244,9 +210,7 @@ async fn idle_connections_are_kept_alive() {
 
 #[tokio::test]
 async fn one_connection_is_enough_when_redis_admits_no_more() {
-    let Scene {
-        db, here, server, ..
-    } = &Scene::start().await;
+    let Scene { db, here, server, .. } = &Scene::start().await;
     eventually(async || connections(server) == 4).await;
     server.run(&["CONFIG", "SET", "maxclients", "1"]);
     let (db, here) = (*db, here.clone());

@@ -21,13 +21,7 @@ fn make_room(server: &Server) {
 #[test]
 fn hits_go_on_while_misses_are_not_stored() {
     alone(async {
-        let Scene {
-            db,
-            here,
-            there,
-            server,
-            ..
-        } = &Scene::start().await;
+        let Scene { db, here, there, server, .. } = &Scene::start().await;
         there.scope(shops(db, &[1, 2, 3])).await.unwrap();
         there.scope(listed_shop(db, 1)).await.unwrap();
         let (logs, loads) = (Logs::capture(), db.loads.count());
@@ -47,10 +41,7 @@ fn hits_go_on_while_misses_are_not_stored() {
         let unready = here.ready().await;
         assert!(matches!(unready, Err(Error::Unavailable(cause)) if cause.contains("maxmemory")));
         let events = logs.warnings("");
-        assert!(
-            matches!(&events[..], [event] if event.contains("full")),
-            "{events:#?}"
-        );
+        assert!(matches!(&events[..], [event] if event.contains("full")), "{events:#?}");
 
         make_room(server);
         here.ready().await.unwrap();
@@ -61,13 +52,7 @@ fn hits_go_on_while_misses_are_not_stored() {
 
 #[tokio::test]
 async fn every_kind_of_write_still_evicts() {
-    let Scene {
-        db,
-        here,
-        there,
-        server,
-        ..
-    } = &Scene::start().await;
+    let Scene { db, here, there, server, .. } = &Scene::start().await;
     let rows = [1, 2, 3];
     there.scope(shops(db, &rows)).await.unwrap();
     until_local(there, || listed_shop(db, 1)).await;
@@ -79,9 +64,7 @@ async fn every_kind_of_write_still_evicts() {
     db.commit(3);
     here.evict("shop:3").await.unwrap();
     here.evict_tag("city:0").await.unwrap();
-    here.scope(filtered::insert_shops(db, ids(NEW)))
-        .await
-        .unwrap();
+    here.scope(filtered::insert_shops(db, ids(NEW))).await.unwrap();
 
     assert_eq!(here.stats().unconfirmed_evictions, 0);
     assert_eq!(there.scope(shops(db, &rows)).await, Ok(db.rows(&rows)));
@@ -91,13 +74,7 @@ async fn every_kind_of_write_still_evicts() {
 
 #[tokio::test]
 async fn a_load_during_which_redis_fills_up_leaves_no_lock() {
-    let Scene {
-        db,
-        here,
-        there,
-        server,
-        ..
-    } = &Scene::start().await;
+    let Scene { db, here, there, server, .. } = &Scene::start().await;
     let (hold, loading) = held(&db.loads, here, shop(db, 1)).await;
     fill(server);
     hold.release();
@@ -107,9 +84,7 @@ async fn a_load_during_which_redis_fills_up_leaves_no_lock() {
 
 #[tokio::test]
 async fn a_failed_rebuild_keeps_the_old_filter() {
-    let Scene {
-        db, here, server, ..
-    } = &Scene::start().await;
+    let Scene { db, here, server, .. } = &Scene::start().await;
     filtered::rebuild(here, KNOWN).await;
     fill(server);
     let rebuild = filtered::SHOPS.rebuild(|| filtered::scan(0..1));
@@ -121,13 +96,7 @@ async fn a_failed_rebuild_keeps_the_old_filter() {
 /// Redis stops tracking a key that it drops, so a later eviction of that key pushes nothing.
 #[tokio::test]
 async fn under_allkeys_lru_no_copy_outlives_its_entry() {
-    let Scene {
-        db,
-        here,
-        there,
-        server,
-        ..
-    } = &Scene::start().await;
+    let Scene { db, here, there, server, .. } = &Scene::start().await;
     let memory: redis::InfoDict = server.query(&["INFO", "memory"]);
     let limit = memory.get::<u64>("used_memory").unwrap() + (400 << 10);
     server.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
@@ -140,9 +109,7 @@ async fn under_allkeys_lru_no_copy_outlives_its_entry() {
         // The reader's own commands push its keys out.
         for part in 0..5 {
             let first = round * 1000 + part * 200;
-            here.scope(shops(db, ids(first..first + 200)))
-                .await
-                .unwrap();
+            here.scope(shops(db, ids(first..first + 200))).await.unwrap();
         }
         join_all(watched.iter().map(|id| there.scope(save_shop(db, *id)))).await;
         there.evict_tag("city:0").await.unwrap();
@@ -155,13 +122,7 @@ async fn under_allkeys_lru_no_copy_outlives_its_entry() {
 
 #[tokio::test]
 async fn under_allkeys_lru_locks_marks_tags_and_filters_may_all_vanish() {
-    let Scene {
-        db,
-        here,
-        there,
-        server,
-        ..
-    } = &Scene::start().await;
+    let Scene { db, here, there, server, .. } = &Scene::start().await;
     filtered::rebuild(here, KNOWN).await;
     until_local(here, || listed_shop(db, 3)).await;
     let (load, loading) = held(&db.loads, here, shop(db, 1)).await;
@@ -180,10 +141,7 @@ async fn under_allkeys_lru_locks_marks_tags_and_filters_may_all_vanish() {
     loading.await.unwrap();
     db.commit(3);
     there.evict_tag("city:0").await.unwrap();
-    there
-        .scope(filtered::insert_shops(db, ids(NEW)))
-        .await
-        .unwrap();
+    there.scope(filtered::insert_shops(db, ids(NEW))).await.unwrap();
 
     assert_eq!(here.scope(shops(db, &[1, 2])).await, Ok(db.rows(&[1, 2])));
     assert_eq!(here.scope(listed_shop(db, 3)).await, Ok(db.row(3)));

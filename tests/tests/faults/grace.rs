@@ -19,9 +19,7 @@ async fn brief_shop(db: &Db, id: u64) -> Found {
 #[tokio::test]
 async fn copies_are_served_during_the_outage_and_dropped_after_it() {
     let scene = Scene::with(patient().outage_grace(LONG)).await;
-    let Scene {
-        db, here, there, ..
-    } = &scene;
+    let Scene { db, here, there, .. } = &scene;
     until_local(here, || shop(db, 1)).await;
     let old = db.row(1);
     scene.cut_off().await;
@@ -37,9 +35,7 @@ async fn copies_are_served_during_the_outage_and_dropped_after_it() {
 
 #[tokio::test]
 async fn copies_are_served_while_a_silent_link_is_given_up() {
-    let Scene {
-        db, here, proxy, ..
-    } = &Scene::with(Cache::builder().outage_grace(LONG)).await;
+    let Scene { db, here, proxy, .. } = &Scene::with(Cache::builder().outage_grace(LONG)).await;
     until_local(here, || shop(db, 1)).await;
     let loads = db.loads.count();
     proxy.go_silent();

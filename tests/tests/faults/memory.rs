@@ -28,12 +28,7 @@ async fn text(id: u64) -> Result<String, Failure> {
     }
 }
 
-#[cached(
-    key = "refreshed:<id>",
-    strategy = "logical",
-    ttl = "1ms",
-    stale = "1h"
-)]
+#[cached(key = "refreshed:<id>", strategy = "logical", ttl = "1ms", stale = "1h")]
 async fn refreshed(id: u64) -> u64 {
     id
 }
@@ -58,9 +53,7 @@ async fn churn(cache: &Cache, ids: Range<u64>) {
         }
     };
     for first in ids.step_by(100) {
-        cache
-            .scope(join_all((first..first + 100).map(life_of)))
-            .await;
+        cache.scope(join_all((first..first + 100).map(life_of))).await;
     }
     eventually(async || {
         let stats = cache.stats();

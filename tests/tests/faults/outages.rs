@@ -129,10 +129,7 @@ impl Outage {
             sleep(Duration::from_millis(10)).await;
         }
         let events = logs.warnings("Redis is unavailable");
-        assert!(
-            matches!(&events[..], [event] if names_the_cause(event)),
-            "{events:#?}"
-        );
+        assert!(matches!(&events[..], [event] if names_the_cause(event)), "{events:#?}");
         assert_eq!(logs.warnings("did not confirm an eviction").len(), 1);
         assert!(logs.warnings("").len() <= 3, "{:#?}", logs.warnings(""));
         assert_eq!(logs.containing("secret"), [""; 0]);
@@ -154,9 +151,7 @@ async fn callers_share_a_load(Scene { db, here, .. }: &Scene) {
     let waits = || here.stats().template(SHOP).waits;
     let (loads, waited) = (db.loads.count(), waits());
     let (hold, first) = held(&db.loads, here, shop(db, 4)).await;
-    let others = (0..50)
-        .map(|_| start(here, shop(db, 4)))
-        .collect::<Vec<_>>();
+    let others = (0..50).map(|_| start(here, shop(db, 4))).collect::<Vec<_>>();
     eventually(async || waits() == waited + 50).await;
     hold.release();
     assert_eq!(first.await, Ok(db.row(4)));

@@ -32,19 +32,13 @@ impl Tracker {
             });
         let client = Client::open(format!("{}?protocol=resp3", server.url())).unwrap();
         let connection = client.get_multiplexed_async_connection_with_config(&config);
-        let mut tracker = Self {
-            connection: connection.await.unwrap(),
-            pushes,
-        };
+        let mut tracker = Self { connection: connection.await.unwrap(), pushes };
         tracker.run(&["CLIENT", "TRACKING", "ON", "OPTIN"]).await;
         tracker
     }
 
     async fn run(&mut self, command: &[&str]) {
-        let sent = Cmd::new()
-            .arg(command)
-            .exec_async(&mut self.connection)
-            .await;
+        let sent = Cmd::new().arg(command).exec_async(&mut self.connection).await;
         sent.unwrap();
     }
 
@@ -95,13 +89,7 @@ async fn expiry_ends_tracking_only_with_a_push() {
 
 #[tokio::test]
 async fn a_full_tracking_table_forgets_keys_only_with_a_push() {
-    let Scene {
-        db,
-        here,
-        there,
-        server,
-        ..
-    } = &Scene::start().await;
+    let Scene { db, here, there, server, .. } = &Scene::start().await;
     server.run(&["CONFIG", "SET", "tracking-table-max-keys", "10"]);
     let rows = ids(0..200);
     for _ in 0..2 {
@@ -124,18 +112,14 @@ fn a_replica_refuses_even_the_writes_that_would_change_nothing() {
         &["EVAL", "redis.call('GETEX', KEYS[1])", "1", "absent"],
     ];
     for command in idle_writes {
-        let answer = Cmd::new()
-            .arg(command)
-            .exec(&mut replica.connect().unwrap());
+        let answer = Cmd::new().arg(command).exec(&mut replica.connect().unwrap());
         assert_eq!(answer.unwrap_err().code(), Some("READONLY"), "{command:?}");
     }
 }
 
 #[tokio::test]
 async fn a_primary_that_failed_over_keeps_its_clients_but_vouches_for_nothing() {
-    let Scene {
-        db, here, server, ..
-    } = &Scene::start().await;
+    let Scene { db, here, server, .. } = &Scene::start().await;
     let successor = replica_of(server);
     until_local(here, || shop(db, 1)).await;
     server.run(&["FAILOVER"]);

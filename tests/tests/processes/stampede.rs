@@ -66,16 +66,9 @@ async fn an_expired_key_is_not_refreshed_twice() {
 
     let call = Call::ReadLogical(1);
     let _refresher = Worker::held_in(&server, LONG, call.clone()).await;
-    let outcome = race(
-        crowd(&server, LONG, &call).await,
-        Duration::from_millis(100),
-    )
-    .await;
+    let outcome = race(crowd(&server, LONG, &call).await, Duration::from_millis(100)).await;
     assert_eq!(outcome.loaded, [0; 0]);
-    assert_eq!(
-        outcome.results,
-        vec![Vec::from_iter(old); PROCESSES * TASKS]
-    );
+    assert_eq!(outcome.results, vec![Vec::from_iter(old); PROCESSES * TASKS]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -71,12 +71,7 @@ impl Worker {
     pub async fn spawn(server: &Server, lock_ttl: Duration, call: Call, tasks: usize) -> Self {
         let mut worker = Self(Child::spawn());
         let url = server.url();
-        let job = Job {
-            url,
-            lock_ttl,
-            call,
-            tasks,
-        };
+        let job = Job { url, lock_ttl, call, tasks };
         worker.ask::<()>(&job).await;
         worker
     }
@@ -136,10 +131,7 @@ async fn begin(job: &Job, cache: &Cache, db: &'static Db) -> Vec<Task<Vec<Shop>>
     let running = Arc::new(Barrier::new(job.tasks + 1));
     let task = |_| {
         let (call, running) = (job.call.clone(), running.clone());
-        start(
-            cache,
-            async move { join(call.make(db), running.wait()).await.0 },
-        )
+        start(cache, async move { join(call.make(db), running.wait()).await.0 })
     };
     let tasks = (0..job.tasks).map(task).collect();
     running.wait().await;

@@ -20,10 +20,7 @@ impl<V: Value> Peer<V> for CacheAio {
         let cache = CacheConfig::new().set_size(setup.local.entries().try_into()?);
         let wanted = matches!(setup.local, Local::Ample | Local::Limited(_));
         let connection = open(&setup.url, wanted.then_some(cache)).await?;
-        Ok(Self {
-            connection,
-            keys: setup.keys,
-        })
+        Ok(Self { connection, keys: setup.keys })
     }
 
     async fn get(&self, db: &Database, id: Id) -> Result<V> {
@@ -39,10 +36,6 @@ impl<V: Value> Peer<V> for CacheAio {
     }
 
     async fn evict(&self, id: Id) -> Result<()> {
-        Ok(self
-            .connection
-            .clone()
-            .del(self.keys.render_apart(id, SUFFIX).as_str())
-            .await?)
+        Ok(self.connection.clone().del(self.keys.render_apart(id, SUFFIX).as_str()).await?)
     }
 }

@@ -21,10 +21,7 @@ impl<V: Value> Peer<V> for Cached<V> {
             .client_side_caching(setup.local == Local::Ample)
             .build()
             .await?;
-        Ok(Self {
-            store,
-            keys: setup.keys,
-        })
+        Ok(Self { store, keys: setup.keys })
     }
 
     async fn get(&self, db: &Database, id: Id) -> Result<V> {

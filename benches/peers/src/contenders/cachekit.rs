@@ -20,18 +20,13 @@ impl<V: Value> Peer<V> for Cachekit {
     async fn connect(setup: &Setup) -> Result<Self> {
         let backend = RedisBackend::builder().url(&setup.url).build()?;
         backend.connect().await?;
-        let builder = CacheKit::builder()
-            .backend(Arc::new(backend))
-            .default_ttl(TTL)
-            .swr_enabled(false);
+        let builder =
+            CacheKit::builder().backend(Arc::new(backend)).default_ttl(TTL).swr_enabled(false);
         let builder = match setup.local {
             Local::Off => builder.no_l1(),
             local => builder.l1_capacity(local.entries()),
         };
-        Ok(Self {
-            cache: builder.build()?,
-            keys: setup.keys,
-        })
+        Ok(Self { cache: builder.build()?, keys: setup.keys })
     }
 
     async fn get(&self, db: &Database, id: Id) -> Result<V> {
@@ -54,9 +49,7 @@ impl<V: Value> Peer<V> for Cachekit {
     }
 
     async fn evict(&self, id: Id) -> Result<()> {
-        self.cache
-            .delete(&self.keys.render_apart(id, SUFFIX))
-            .await?;
+        self.cache.delete(&self.keys.render_apart(id, SUFFIX)).await?;
         Ok(())
     }
 }

@@ -61,11 +61,7 @@ impl<V: Value> Peer<V> for HandWritten {
         };
 
         // The last holder may have finished between the GET and the SETNX.
-        let stored = if contended {
-            Self::read(&mut redis, &key).await?
-        } else {
-            None
-        };
+        let stored = if contended { Self::read(&mut redis, &key).await? } else { None };
         let value = if let Some(value) = stored {
             value
         } else {
@@ -74,21 +70,12 @@ impl<V: Value> Peer<V> for HandWritten {
             let () = redis.set_ex(key.as_str(), json, TTL.as_secs()).await?;
             value
         };
-        let () = self
-            .unlock
-            .key(lock)
-            .arg(token)
-            .invoke_async(&mut redis)
-            .await?;
+        let () = self.unlock.key(lock).arg(token).invoke_async(&mut redis).await?;
         Ok(value)
     }
 
     async fn evict(&self, id: Id) -> Result<()> {
-        Ok(self
-            .connection
-            .clone()
-            .del(self.keys.render(id).as_str())
-            .await?)
+        Ok(self.connection.clone().del(self.keys.render(id).as_str()).await?)
     }
 }
 
@@ -101,11 +88,7 @@ struct Mget {
 
 /// A reader that takes each id as the first of a batch of `size`.
 pub async fn connect_mget(setup: &Setup, size: u32) -> Result<Arc<dyn Reader>> {
-    Ok(Arc::new(Mget {
-        connection: open(&setup.url, None).await?,
-        db: Database::new(setup),
-        size,
-    }))
+    Ok(Arc::new(Mget { connection: open(&setup.url, None).await?, db: Database::new(setup), size }))
 }
 
 impl Mget {
@@ -139,9 +122,7 @@ impl Mget {
 
 impl Reader for Mget {
     fn read<'a>(&'a self, ids: &'a [Id]) -> BoxFuture<'a, Version> {
-        read_each(ids, move |first| async move {
-            self.batch(first).await.expect("an MGET")
-        })
+        read_each(ids, move |first| async move { self.batch(first).await.expect("an MGET") })
     }
 
     fn database(&self) -> &Database {

@@ -69,11 +69,7 @@ async fn connect_for<V: Value>(
 
 async fn enter<V: Value, P: Peer<V>>(setup: &Setup, db: Database) -> Result<Arc<dyn Contender>> {
     let peer = P::connect(setup).await?;
-    Ok(Arc::new(Entrant {
-        peer,
-        db,
-        value: PhantomData,
-    }))
+    Ok(Arc::new(Entrant { peer, db, value: PhantomData }))
 }
 
 struct Entrant<P, V> {
@@ -105,19 +101,15 @@ impl<V: Value, P: Peer<V>> Contender for Entrant<P, V> {
 
 /// Opens a connection that sends at once, sets no timer per command, and queues every caller.
 async fn open(url: &str, cache: Option<CacheConfig>) -> Result<MultiplexedConnection> {
-    let mut info = url
-        .into_connection_info()?
-        .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-    let mut config = AsyncConnectionConfig::new()
-        .set_response_timeout(None)
-        .set_pipeline_buffer_size(1024);
+    let mut info =
+        url.into_connection_info()?.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+    let mut config =
+        AsyncConnectionConfig::new().set_response_timeout(None).set_pipeline_buffer_size(1024);
     if let Some(cache) = cache {
         let settings = info.redis_settings().clone();
         info = info.set_redis_settings(settings.set_protocol(ProtocolVersion::RESP3));
         config = config.set_cache_config(cache);
     }
     let client = redis::Client::open(info)?;
-    Ok(client
-        .get_multiplexed_async_connection_with_config(&config)
-        .await?)
+    Ok(client.get_multiplexed_async_connection_with_config(&config).await?)
 }

@@ -34,25 +34,16 @@ impl<V: Value> Peer<V> for MultiTier {
             CacheManager::new_with_invalidation(local, redis, &setup.url, channel).await?
         };
         manager.set_serializer(CacheSerializer::Bincode(BincodeSerializer));
-        Ok(Self {
-            manager,
-            keys: setup.keys,
-        })
+        Ok(Self { manager, keys: setup.keys })
     }
 
     async fn get(&self, db: &Database, id: Id) -> Result<V> {
         let key = self.keys.render_apart(id, SUFFIX);
         let load = || async { Ok(db.load(id).await) };
-        Ok(self
-            .manager
-            .get_or_compute_typed(&key, CacheStrategy::Custom(TTL), load)
-            .await?)
+        Ok(self.manager.get_or_compute_typed(&key, CacheStrategy::Custom(TTL), load).await?)
     }
 
     async fn evict(&self, id: Id) -> Result<()> {
-        Ok(self
-            .manager
-            .invalidate(&self.keys.render_apart(id, SUFFIX))
-            .await?)
+        Ok(self.manager.invalidate(&self.keys.render_apart(id, SUFFIX)).await?)
     }
 }

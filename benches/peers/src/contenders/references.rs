@@ -19,10 +19,7 @@ impl<V: Value> Peer<V> for Moka<V> {
             .max_capacity(setup.local.entries() as u64)
             .time_to_live(TTL)
             .build();
-        Ok(Self {
-            cache,
-            keys: setup.keys,
-        })
+        Ok(Self { cache, keys: setup.keys })
     }
 
     async fn get(&self, db: &Database, id: Id) -> Result<V> {
@@ -44,10 +41,7 @@ pub struct BareClone<V> {
 
 impl<V: Value> BareClone<V> {
     pub async fn new(db: Database) -> Self {
-        Self {
-            value: db.load(0).await,
-            db,
-        }
+        Self { value: db.load(0).await, db }
     }
 }
 

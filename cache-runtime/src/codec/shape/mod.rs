@@ -106,10 +106,7 @@ fn look<V: Value>(path: &[usize], samples: &mut Samples) -> Node {
         contain_panic(|| V::deserialize(Probe::new(path, &mut found, samples)));
         let retry = samples.take_retry();
         if found.is_some() || !retry {
-            return found.unwrap_or(Node {
-                kind: Kind::Hidden,
-                type_name: None,
-            });
+            return found.unwrap_or(Node { kind: Kind::Hidden, type_name: None });
         }
     }
 }
@@ -175,9 +172,6 @@ impl Trace {
 
 impl Place {
     fn child(&self, index: usize) -> Self {
-        Self {
-            path: [self.path.as_slice(), &[index]].concat(),
-            wrappers: self.wrappers.clone(),
-        }
+        Self { path: [self.path.as_slice(), &[index]].concat(), wrappers: self.wrappers.clone() }
     }
 }

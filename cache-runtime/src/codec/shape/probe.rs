@@ -22,18 +22,11 @@ impl<'a> Probe<'a> {
         found: &'a mut Option<Node>,
         samples: &'a mut Samples,
     ) -> Self {
-        Self {
-            path,
-            found,
-            samples,
-        }
+        Self { path, found, samples }
     }
 
     fn report<T>(self, kind: Kind) -> Result<T, Stop> {
-        *self.found = Some(Node {
-            kind,
-            type_name: None,
-        });
+        *self.found = Some(Node { kind, type_name: None });
         Err(Stop)
     }
 
@@ -47,11 +40,7 @@ impl<'a> Probe<'a> {
             Kind::Struct(names) | Kind::Enum(names) => names.get(index).copied(),
             _ => None,
         };
-        Ok(Child {
-            probe: Some(self),
-            index,
-            name,
-        })
+        Ok(Child { probe: Some(self), index, name })
     }
 
     fn enter_type<T>(self, kind: Kind) -> Result<Child<'a>, Stop> {
@@ -89,11 +78,7 @@ impl<'de> Deserializer<'de> for Probe<'_> {
         }
         let mut map = OfferedMap { read: false };
         drop(visitor.visit_map(&mut map));
-        self.report(if map.read {
-            Kind::Hidden
-        } else {
-            Kind::Scalar("any")
-        })
+        self.report(if map.read { Kind::Hidden } else { Kind::Scalar("any") })
     }
 
     /// Reached only as the key of a map, which is how a struct with a flattened field reads.

@@ -61,11 +61,7 @@ impl Samples {
         }
         let name = type_name::<S::Value>();
         let attempt = self.attempts.get(name).copied().unwrap_or(0);
-        let value = seed.deserialize(Sample {
-            samples: self,
-            attempt,
-            depth,
-        });
+        let value = seed.deserialize(Sample { samples: self, attempt, depth });
         // The innermost type that fails moves on first.
         if value.is_err() && !self.retry && attempt + 1 < TEXTS.len() {
             self.attempts.insert(name, attempt + 1);
@@ -140,10 +136,7 @@ impl<'de> Deserializer<'de> for Sample<'_> {
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Stop> {
-        visitor.visit_seq(Positions {
-            sample: self,
-            left: len,
-        })
+        visitor.visit_seq(Positions { sample: self, left: len })
     }
 
     fn deserialize_tuple_struct<V: Visitor<'de>>(
@@ -208,10 +201,7 @@ impl<'de, 'a> EnumAccess<'de> for Variant<'a> {
         self,
         seed: S,
     ) -> Result<(S::Value, Sample<'a>), Stop> {
-        Ok((
-            seed.deserialize(StrDeserializer::new(self.name))?,
-            self.sample,
-        ))
+        Ok((seed.deserialize(StrDeserializer::new(self.name))?, self.sample))
     }
 }
 

@@ -119,9 +119,7 @@ fn only_types_that_hide_fields_pay_for_a_comparison() {
     impl TryFrom<String> for Unguessable {
         type Error = &'static str;
         fn try_from(text: String) -> Result<Self, Self::Error> {
-            text.starts_with("sku-")
-                .then_some(Self(text))
-                .ok_or("no prefix")
+            text.starts_with("sku-").then_some(Self(text)).ok_or("no prefix")
         }
     }
     assert!(hides_fields::<Tagged>());

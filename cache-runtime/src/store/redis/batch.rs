@@ -47,11 +47,7 @@ pub(super) fn split(ops: Vec<Op>, mut send: impl FnMut(Vec<Op>)) {
 impl Batch {
     pub(super) fn with_room(requests: usize) -> Self {
         let room = requests.min(MOST_STEPS);
-        Self {
-            ops: Vec::with_capacity(room),
-            bytes: 0,
-            askers: Vec::with_capacity(room),
-        }
+        Self { ops: Vec::with_capacity(room), bytes: 0, askers: Vec::with_capacity(room) }
     }
 
     pub(super) fn steps(&self) -> usize {
@@ -68,10 +64,7 @@ impl Batch {
 
     pub(super) fn add(&mut self, Request { ops, asker }: Request) {
         // A cancelled caller's claim would outlive the release that its guard has sent.
-        let claims = || {
-            ops.iter()
-                .any(|op| matches!(op.action, Action::Claim { .. }))
-        };
+        let claims = || ops.iter().any(|op| matches!(op.action, Action::Claim { .. }));
         if !(asker.as_ref().is_some_and(Asker::is_closed) && claims()) {
             self.askers.push((asker, ops.len()));
             for op in ops {

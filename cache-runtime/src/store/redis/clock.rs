@@ -19,18 +19,12 @@ pub(super) struct Clock {
 impl Clock {
     pub(super) fn new() -> Self {
         let samples = Throttle::new(1, Duration::from_secs(10));
-        Self {
-            opened: Instant::now(),
-            offset: AtomicI64::new(0),
-            samples,
-        }
+        Self { opened: Instant::now(), offset: AtomicI64::new(0), samples }
     }
 
     pub(super) fn now(&self) -> StoreTime {
-        let micros = self
-            .offset
-            .load(Ordering::Relaxed)
-            .saturating_add(self.micros(Instant::now()));
+        let micros =
+            self.offset.load(Ordering::Relaxed).saturating_add(self.micros(Instant::now()));
         StoreTime(micros.unsigned_abs() / 1000)
     }
 
@@ -41,11 +35,7 @@ impl Clock {
     /// A script with a key, because proxies route nothing else, and so that every client of a
     /// cluster asks the same node.
     pub(super) fn command(key: &[u8]) -> Cmd {
-        redis::cmd("EVAL")
-            .arg("return redis.call('TIME')")
-            .arg(1)
-            .arg(key)
-            .take()
+        redis::cmd("EVAL").arg("return redis.call('TIME')").arg(1).arg(key).take()
     }
 
     /// Redis read its clock between `sent` and now. The estimate moves only as far as that
@@ -56,11 +46,7 @@ impl Clock {
             redis::from_redis_value(reply).map_err(|error| error.to_string())?;
         let time = seconds.saturating_mul(1_000_000).saturating_add(micros);
         let (earliest, latest) = (time - self.micros(Instant::now()), time - self.micros(sent));
-        let offset = self
-            .offset
-            .load(Ordering::Relaxed)
-            .max(earliest)
-            .min(latest);
+        let offset = self.offset.load(Ordering::Relaxed).max(earliest).min(latest);
         self.offset.store(offset, Ordering::Relaxed);
         Ok(())
     }

@@ -52,24 +52,15 @@ pub(super) fn group(ops: &[Op], tracks: bool, is_primary: bool) -> Vec<Group> {
         };
         match groups.iter_mut().take_while(|_| merges).find(takes) {
             Some(group) => group.places.push(place),
-            None => groups.push(Group {
-                family,
-                places: smallvec![place],
-            }),
+            None => groups.push(Group { family, places: smallvec![place] }),
         }
     };
     for (place, Op { action, track, .. }) in ops.iter().enumerate() {
         let read = Family::Read { track: *track };
         match action {
             Action::Get => add(read, place),
-            Action::Claim {
-                expect: Expect::Entry,
-                ..
-            } if is_primary => add(read, place),
-            Action::Claim {
-                expect: Expect::Gap,
-                ..
-            } if tracks => add(Family::ClaimOrRead, place),
+            Action::Claim { expect: Expect::Entry, .. } if is_primary => add(read, place),
+            Action::Claim { expect: Expect::Gap, .. } if tracks => add(Family::ClaimOrRead, place),
             Action::Claim { .. } => {
                 add(read, place);
                 add(Family::Claim, place);
@@ -86,10 +77,7 @@ pub(super) fn group(ops: &[Op], tracks: bool, is_primary: bool) -> Vec<Group> {
 
 impl Group {
     pub(super) fn is_tracked(&self) -> bool {
-        matches!(
-            self.family,
-            Family::Read { track: true } | Family::Swap { track: true }
-        )
+        matches!(self.family, Family::Read { track: true } | Family::Swap { track: true })
     }
 
     /// Whether only a primary answers this without an error.
@@ -117,11 +105,7 @@ impl Group {
                 Some((key, Action::Claim { head, life, .. })),
             ) if count == 1 => {
                 add_key(command.arg("SET"), key);
-                command
-                    .arg(&head[..])
-                    .arg("NX")
-                    .arg("PX")
-                    .arg(millis(*life));
+                command.arg(&head[..]).arg("NX").arg("PX").arg(millis(*life));
                 if self.family == Family::ClaimOrRead {
                     command.arg("GET");
                 }
@@ -180,10 +164,7 @@ impl Group {
                 let mut verdicts = verdicts.into_iter();
                 for place in &self.places {
                     outcomes[*place] = Outcome::Found(
-                        verdicts
-                            .by_ref()
-                            .take(ops[*place].members().len())
-                            .collect(),
+                        verdicts.by_ref().take(ops[*place].members().len()).collect(),
                     );
                 }
                 return Ok(());
@@ -248,11 +229,7 @@ fn script_arguments(command: &mut Cmd, action: &Action) {
         },
         Action::Get | Action::Bloom(_) => return,
     };
-    command
-        .arg(head)
-        .arg(step)
-        .arg(bytes)
-        .arg(life.map_or(0, millis));
+    command.arg(head).arg(step).arg(bytes).arg(life.map_or(0, millis));
 }
 
 fn bloom_arguments<'a>(
@@ -264,11 +241,7 @@ fn bloom_arguments<'a>(
     match step {
         BloomStep::Test(_) => command.arg("test").arg(hashes),
         BloomStep::Insert(_) => command.arg("insert").arg(hashes),
-        BloomStep::Upload {
-            rebuild,
-            offset,
-            bytes,
-        } => command
+        BloomStep::Upload { rebuild, offset, bytes } => command
             .arg("upload")
             .arg(&rebuild.0[..])
             .arg(offset)

@@ -101,29 +101,17 @@ impl Connection {
         for load in Script::load_all() {
             setup.add_command(load);
         }
-        let replies = connection
-            .req_packed_commands(&setup, 0, setup.len())
-            .await?;
+        let replies = connection.req_packed_commands(&setup, 0, setup.len()).await?;
         let tracks = replies.starts_with(&[Value::Okay, Value::Okay]);
-        Ok(Self::Server {
-            connection,
-            tracks,
-            closed,
-        })
+        Ok(Self::Server { connection, tracks, closed })
     }
 
     /// A cluster's node would refuse most keys, and every command that names several. A server
     /// that does not track gets no such commands, and may be a proxy that takes every key.
     pub(super) async fn unless_in_cluster(mut self) -> Result<Self, Fault> {
-        if let Self::Server {
-            connection,
-            tracks: true,
-            ..
-        } = &mut self
-            && let Ok(hello) = redis::cmd("HELLO")
-                .arg(3)
-                .query_async::<HashMap<String, Value>>(connection)
-                .await
+        if let Self::Server { connection, tracks: true, .. } = &mut self
+            && let Ok(hello) =
+                redis::cmd("HELLO").arg(3).query_async::<HashMap<String, Value>>(connection).await
             && hello.get("mode") == Some(&Value::BulkString(b"cluster".into()))
         {
             return Err("the server is part of a cluster; end the builder with `cluster`".into());
@@ -211,18 +199,12 @@ pub(super) fn patience(timeout: Duration) -> Duration {
 
 /// The callers keep their own deadlines.
 pub(super) fn untimed() -> AsyncConnectionConfig {
-    AsyncConnectionConfig::new()
-        .set_connection_timeout(None)
-        .set_response_timeout(None)
+    AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None)
 }
 
 fn speaking(protocol: ProtocolVersion, client: &Client) -> RedisResult<Client> {
     let info = client.get_connection_info().clone();
-    let settings = info
-        .redis_settings()
-        .clone()
-        .set_protocol(protocol)
-        .set_skip_set_lib_name();
+    let settings = info.redis_settings().clone().set_protocol(protocol).set_skip_set_lib_name();
     Client::open(info.set_redis_settings(settings))
 }
 

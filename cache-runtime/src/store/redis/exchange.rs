@@ -40,13 +40,9 @@ impl Exchange<'_> {
                 .filter(|(_, reply)| lacks_script(reply))
                 .map(|(group, _)| group)
                 .collect();
-            let retried = self
-                .send(forgotten.into_iter(), ops, Naming::BySource)
-                .await;
-            for (reply, retried) in replies
-                .iter_mut()
-                .filter(|reply| lacks_script(reply))
-                .zip(retried)
+            let retried = self.send(forgotten.into_iter(), ops, Naming::BySource).await;
+            for (reply, retried) in
+                replies.iter_mut().filter(|reply| lacks_script(reply)).zip(retried)
             {
                 *reply = retried;
             }
@@ -99,9 +95,7 @@ impl Exchange<'_> {
         let sent = Instant::now();
         let command = Clock::command(&self.heartbeat_key());
         let time = self.connection.send_one(command, self.shared.timeout).await;
-        self.shared
-            .clock
-            .sample(sent, time.map_err(|no_reply| no_reply.fault())?)?;
+        self.shared.clock.sample(sent, time.map_err(|no_reply| no_reply.fault())?)?;
         // Spends the current allowance, as this was the sample.
         self.shared.clock.wants_sample();
         match self.heartbeat().await {

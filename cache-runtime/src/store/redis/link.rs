@@ -59,13 +59,7 @@ impl Link {
             spare: Mutex::new(None),
             troubles,
         });
-        (
-            Self {
-                requests,
-                line: line.clone(),
-            },
-            Queue::new(queued, reported, line),
-        )
+        (Self { requests, line: line.clone() }, Queue::new(queued, reported, line))
     }
 
     pub(super) fn lease(&self) -> &Arc<Lease> {
@@ -82,11 +76,7 @@ impl Link {
             && let connection @ Some(_) = self.line.spare.lock().take()
         {
             return Trip::Own {
-                loan: Loan {
-                    connection,
-                    line: self.line.clone(),
-                    is_answered: false,
-                },
+                loan: Loan { connection, line: self.line.clone(), is_answered: false },
                 ops,
             };
         }
@@ -94,10 +84,7 @@ impl Link {
         batch::split(ops, |ops| {
             let (asker, reply) = oneshot::channel();
             pieces.push((reply, ops.len()));
-            _ = self.requests.send(Request {
-                ops,
-                asker: Some(asker),
-            });
+            _ = self.requests.send(Request { ops, asker: Some(asker) });
         });
         Trip::Queued(pieces)
     }
@@ -135,17 +122,9 @@ impl Trip {
 
 impl Loan {
     async fn run(mut self, ops: Vec<Op>, shared: &Shared) -> Vec<Outcome> {
-        let connection = self
-            .connection
-            .as_mut()
-            .expect("it is returned only on drop");
-        let (outcomes, health) = Exchange {
-            connection,
-            lease: &self.line.lease,
-            shared,
-        }
-        .run(&ops)
-        .await;
+        let connection = self.connection.as_mut().expect("it is returned only on drop");
+        let (outcomes, health) =
+            Exchange { connection, lease: &self.line.lease, shared }.run(&ops).await;
         self.is_answered = true;
         if !matches!(health, Health::Good) {
             _ = self.line.troubles.send(health);
@@ -161,9 +140,6 @@ impl Drop for Loan {
             self.line.lease.want_heartbeat();
         }
         let mut spare = self.line.spare.lock();
-        *spare = self
-            .connection
-            .take()
-            .filter(|_| !self.line.lease.has_ended());
+        *spare = self.connection.take().filter(|_| !self.line.lease.has_ended());
     }
 }

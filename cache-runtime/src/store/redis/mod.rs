@@ -82,50 +82,30 @@ impl RedisStore {
         });
         let (stop, stopped) = oneshot::channel();
         let runtime = supervisor::start(deployment, shared.clone(), stopped)?;
-        Ok(Self {
-            shared,
-            runtime,
-            _stop: stop,
-        })
+        Ok(Self { shared, runtime, _stop: stop })
     }
 
     pub(super) async fn run(&self, mut ops: Vec<Op>) -> Reply {
         if !self.shared.first_attempt.initialized() {
-            _ = Box::pin(tokio::time::timeout(
-                self.shared.timeout,
-                self.first_attempt(),
-            ))
-            .await;
+            _ = Box::pin(tokio::time::timeout(self.shared.timeout, self.first_attempt())).await;
         }
         let (steps, sent) = (ops.len(), Instant::now());
         let routed = self.shared.route(|link, tracks| {
             let unanswered = |op: &mut Op| {
                 op.limit_to(tracks);
                 let watch = op.track.then(|| self.shared.local.watches.watch(&op.key));
-                Answer {
-                    outcome: Outcome::Absent,
-                    watch,
-                }
+                Answer { outcome: Outcome::Absent, watch }
             };
             let answers: Vec<_> = ops.iter_mut().map(unanswered).collect();
             let lease = ops.iter().any(|op| op.track).then(|| link.lease().clone());
-            (
-                Reply {
-                    lease,
-                    ..Reply::new(answers, sent)
-                },
-                link.ask(ops),
-            )
+            (Reply { lease, ..Reply::new(answers, sent) }, link.ask(ops))
         });
         let (mut reply, trip) = match routed {
             Ok(routed) => routed,
             Err(fault) => return Reply::unsent(steps, &fault),
         };
-        for (outcome, answer) in trip
-            .outcomes(&self.shared)
-            .await
-            .into_iter()
-            .zip(&mut reply.answers)
+        for (outcome, answer) in
+            trip.outcomes(&self.shared).await.into_iter().zip(&mut reply.answers)
         {
             answer.outcome = outcome;
         }

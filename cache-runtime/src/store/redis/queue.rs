@@ -41,13 +41,7 @@ impl Queue {
         troubles: UnboundedReceiver<Health>,
         line: Arc<Line>,
     ) -> Self {
-        Self {
-            requests,
-            troubles,
-            line,
-            strikes: 0,
-            last_strike: Instant::now(),
-        }
+        Self { requests, troubles, line, strikes: 0, last_strike: Instant::now() }
     }
 
     pub(super) async fn greet(
@@ -55,13 +49,9 @@ impl Queue {
         connection: &Connection,
         shared: &Shared,
     ) -> Result<(), Fault> {
-        Exchange {
-            connection: &mut connection.clone(),
-            lease: &self.line.lease,
-            shared,
-        }
-        .greet()
-        .await
+        Exchange { connection: &mut connection.clone(), lease: &self.line.lease, shared }
+            .greet()
+            .await
     }
 
     /// Serves until the link is dropped or the connection fails. `on_doubt` hears of trouble early.
@@ -75,11 +65,7 @@ impl Queue {
         let lease = &*line.lease;
         *line.spare.lock() = Some(connection.clone());
         let merges = !connection.is_cluster();
-        let limit = if merges {
-            TRIPS_IN_FLIGHT
-        } else {
-            CLUSTER_STEPS_IN_FLIGHT
-        };
+        let limit = if merges { TRIPS_IN_FLIGHT } else { CLUSTER_STEPS_IN_FLIGHT };
         let (mut trips, mut heartbeats) = (FuturesUnordered::new(), FuturesUnordered::new());
         let (mut in_flight, mut was_shared) = (0, false);
         let mut closed = std::pin::pin!(connection.closed());

@@ -61,29 +61,17 @@ impl Routes {
 
 impl Up {
     pub(super) fn new(home: Link, connection: Connection, client: Option<Client>) -> Self {
-        Self {
-            home,
-            connection,
-            client,
-            lanes: foldhash::HashMap::default(),
-        }
+        Self { home, connection, client, lanes: foldhash::HashMap::default() }
     }
 
     fn link(&self, runtime: Option<runtime::Id>) -> &Link {
-        let lane = runtime
-            .and_then(|runtime| self.lanes.get(&runtime))
-            .map(|lane| &lane.link);
-        lane.filter(|link| link.lease().has_begun() && !link.is_closed())
-            .unwrap_or(&self.home)
+        let lane = runtime.and_then(|runtime| self.lanes.get(&runtime)).map(|lane| &lane.link);
+        lane.filter(|link| link.lease().has_begun() && !link.is_closed()).unwrap_or(&self.home)
     }
 
     fn wants_lane(&self, runtime: runtime::Id) -> bool {
         let has_room = || self.lanes.len() < MAX_LANES || self.lanes.values().any(Lane::is_spent);
-        self.client.is_some()
-            && self
-                .lanes
-                .get(&runtime)
-                .map_or_else(has_room, Lane::is_spent)
+        self.client.is_some() && self.lanes.get(&runtime).map_or_else(has_room, Lane::is_spent)
     }
 }
 
@@ -114,13 +102,7 @@ impl Shared {
         {
             let (link, queue) = Link::new(Some(runtime));
             up.lanes.retain(|_, lane| !lane.is_spent());
-            up.lanes.insert(
-                runtime,
-                Lane {
-                    link,
-                    opened: Instant::now(),
-                },
-            );
+            up.lanes.insert(runtime, Lane { link, opened: Instant::now() });
             let driver = self.clone().drive_lane(
                 client,
                 queue,
@@ -140,16 +122,12 @@ impl Shared {
         tracks: bool,
     ) {
         let lane = async {
-            let connection = self
-                .within_connect_timeout(Connection::open(&client, &self))
-                .await?;
+            let connection = self.within_connect_timeout(Connection::open(&client, &self)).await?;
             if connection.tracks() != tracks {
                 return Err("the server's support for tracking has changed".into());
             }
             queue.greet(&connection, &self).await?;
-            queue
-                .serve(&connection, &self, || home.want_heartbeat())
-                .await
+            queue.serve(&connection, &self, || home.want_heartbeat()).await
         };
         // The home connection decides whether this is an outage.
         if let Err::<(), Fault>(fault) = lane.await {

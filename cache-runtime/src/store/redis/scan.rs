@@ -41,14 +41,9 @@ async fn cluster_pages(shared: &Shared, nodes: super::cluster::Nodes) -> Result<
     // A slot that moved may have taken its keys to a node that was already listed.
     let unmoved = async move {
         let is_unmoved = nodes.layout().await? == layout;
-        is_unmoved
-            .then(Vec::new)
-            .ok_or_else(|| "slots have moved".into())
+        is_unmoved.then(Vec::new).ok_or_else(|| "slots have moved".into())
     };
-    Ok(stream::iter(primaries)
-        .flatten()
-        .chain(unmoved.into_stream())
-        .boxed())
+    Ok(stream::iter(primaries).flatten().chain(unmoved.into_stream()).boxed())
 }
 
 fn pages<'a, F>(shared: &'a Shared, send: impl Fn(Cmd) -> F + Send + 'a) -> Pages<'a>
@@ -66,10 +61,8 @@ where
         async move {
             let Some(reply) = reply else { return Ok(None) };
             let (cursor, keys): (u64, Vec<Vec<u8>>) = decode(reply.await)?;
-            let names = keys
-                .iter()
-                .filter_map(|key| key.strip_prefix(&*shared.prefix))
-                .map(Name::from);
+            let names =
+                keys.iter().filter_map(|key| key.strip_prefix(&*shared.prefix)).map(Name::from);
             Ok(Some((names.collect(), (cursor != 0).then_some(cursor))))
         }
     };

@@ -12,10 +12,7 @@ pub(super) struct Script {
 macro_rules! script {
     ($file:literal) => {
         LazyLock::new(|| {
-            Script::new(concat!(
-                include_str!("scripts/prelude.lua"),
-                include_str!($file)
-            ))
+            Script::new(concat!(include_str!("scripts/prelude.lua"), include_str!($file)))
         })
     };
 }
@@ -35,10 +32,7 @@ pub(super) enum Naming {
 
 impl Script {
     fn new(source: &'static str) -> Self {
-        Self {
-            source,
-            hash: redis::Script::new(source).get_hash().to_owned(),
-        }
+        Self { source, hash: redis::Script::new(source).get_hash().to_owned() }
     }
 
     pub(super) fn start(&self, command: &mut Cmd, naming: Naming, keys: usize) {

@@ -60,15 +60,8 @@ impl Sentinels {
             let settings = info.redis_settings().clone().set_db(0);
             tls.client(info.set_redis_settings(settings.set_skip_set_lib_name()))
         };
-        let clients = sentinels
-            .into_iter()
-            .map(client)
-            .collect::<Result<_, _>>()?;
-        Ok(Self {
-            clients,
-            name: name.to_owned(),
-            template,
-        })
+        let clients = sentinels.into_iter().map(client).collect::<Result<_, _>>()?;
+        Ok(Self { clients, name: name.to_owned(), template })
     }
 
     pub(super) async fn primary(&self, patience: Duration) -> Result<Primary, Fault> {
@@ -91,16 +84,9 @@ impl Sentinels {
         let (host, port) = primary.address.clone();
         let template = self.template.get_connection_info().clone();
         let address = match template.addr().clone() {
-            ConnectionAddr::TcpTls {
-                insecure,
-                tls_params,
-                ..
-            } => ConnectionAddr::TcpTls {
-                host,
-                port,
-                insecure,
-                tls_params,
-            },
+            ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
+                ConnectionAddr::TcpTls { host, port, insecure, tls_params }
+            }
             _ => ConnectionAddr::Tcp(host, port),
         };
         Client::open(template.set_addr(address)).map_err(|error| error.to_string().into())
@@ -130,11 +116,7 @@ impl Sentinels {
         };
         // Asking is enough, if slower, for a user who may not subscribe.
         let mut events = self.within(witness, patience, subscribe).await.ok();
-        while !self
-            .ask(witness, &mut connection, patience)
-            .await?
-            .replaces(old)
-        {
+        while !self.ask(witness, &mut connection, patience).await?.replaces(old) {
             match &mut events {
                 Some(stream) => {
                     if let Ok(None) = timeout(RECHECK, stream.next()).await {
@@ -170,14 +152,8 @@ impl Sentinels {
         }
         let answers = self.within(witness, patience, questions.query_async(connection));
         let (report, address): (HashMap<String, String>, _) = answers.await?;
-        let epoch = report
-            .get("config-epoch")
-            .and_then(|epoch| epoch.parse().ok());
-        Ok(Primary {
-            address,
-            epoch: epoch.unwrap_or_default(),
-            witness,
-        })
+        let epoch = report.get("config-epoch").and_then(|epoch| epoch.parse().ok());
+        Ok(Primary { address, epoch: epoch.unwrap_or_default(), witness })
     }
 
     async fn within<T>(

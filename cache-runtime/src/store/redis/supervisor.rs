@@ -57,11 +57,7 @@ impl Deployment {
                 connected = connect => connected?,
                 fault = &mut failover => return Err(fault),
             };
-            Ok(Reached {
-                connection,
-                client: Some(client),
-                failover,
-            })
+            Ok(Reached { connection, client: Some(client), failover })
         };
         match self {
             Self::Server(client) => on_server(client.clone(), future::pending().boxed()).await,
@@ -96,10 +92,7 @@ pub(super) fn start(
     let logs = tracing::dispatcher::get_default(|current| {
         (!current.is::<tracing::subscriber::NoSubscriber>()).then(|| current.clone())
     });
-    let thread = move || match tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-    {
+    let thread = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             // A subscriber that is not the global one, as in a test, should hear this thread too.
             let _logs = logs.as_ref().map(tracing::dispatcher::set_default);
@@ -121,10 +114,7 @@ pub(super) fn start(
         .name("cache-runtime".into())
         .spawn(thread)
         .map_err(Error::Thread)?;
-    started
-        .recv()
-        .expect("the thread reports before it does anything else")
-        .map_err(Error::Thread)
+    started.recv().expect("the thread reports before it does anything else").map_err(Error::Thread)
 }
 
 async fn supervise(deployment: &Deployment, shared: &Shared) {
@@ -195,11 +185,7 @@ struct Log {
 
 impl Log {
     fn new() -> Self {
-        Self {
-            is_outage: false,
-            loss: None,
-            replacements: Throttle::for_logs(),
-        }
+        Self { is_outage: false, loss: None, replacements: Throttle::for_logs() }
     }
 
     fn connected(&mut self, connection: &Connection) {

@@ -62,8 +62,7 @@ impl Backlog {
     ) {
         let this = &engine.backlog;
         if let Some(fault) = fault {
-            this.unconfirmed
-                .fetch_add(keys.len() as u64, Ordering::Relaxed);
+            this.unconfirmed.fetch_add(keys.len() as u64, Ordering::Relaxed);
             if this.log.admits() {
                 tracing::error!(cause = %fault, "Redis did not confirm an eviction; it is queued and will be sent again");
             }
@@ -87,21 +86,14 @@ impl Backlog {
         if releases.is_empty() {
             return;
         }
-        engine.store.send(
-            releases
-                .iter()
-                .map(|(key, release)| release.clone().op(key))
-                .collect(),
-        );
+        engine.store.send(releases.iter().map(|(key, release)| release.clone().op(key)).collect());
         engine.backlog.owed.lock().add_releases(releases);
         Self::poke(engine);
     }
 
     pub(crate) fn owes_eviction(&self, key: &Name, tags: &[Name]) -> bool {
         self.concerns(|owed| {
-            std::iter::once(key)
-                .chain(tags)
-                .any(|name| owed.evictions.contains_key(name))
+            std::iter::once(key).chain(tags).any(|name| owed.evictions.contains_key(name))
         })
     }
 
@@ -118,10 +110,7 @@ impl Backlog {
     }
 
     fn poke(engine: &Arc<Engine>) {
-        engine
-            .backlog
-            .chore
-            .poke(engine, |engine| engine.backlog.pass(engine).boxed());
+        engine.backlog.chore.poke(engine, |engine| engine.backlog.pass(engine).boxed());
     }
 
     async fn pass(&self, engine: &Engine) -> Next {

@@ -32,10 +32,7 @@ pub struct Session {
 
 impl Session {
     async fn select(&self, ids: &[usize]) -> Result<Vec<Row>, Failure> {
-        let row = |&id| Row {
-            id,
-            version: self.ledger.version(id),
-        };
+        let row = |&id| Row { id, version: self.ledger.version(id) };
         let rows = ids.iter().map(row).collect();
         self.delay().await;
         if self.fails { Err(Failure) } else { Ok(rows) }

@@ -124,11 +124,7 @@ impl Client {
 
     fn session(&mut self) -> Session {
         let is_slow = self.random.random_ratio(1, 5);
-        let latency = if is_slow {
-            self.random.random_range(1..20)
-        } else {
-            0
-        };
+        let latency = if is_slow { self.random.random_range(1..20) } else { 0 };
         Session {
             ledger: self.ledger.clone(),
             latency: Duration::from_millis(latency),
@@ -232,8 +228,7 @@ impl Client {
             self.report.unconfirmed_writes += 1;
             Audience::ThisProcess
         };
-        self.ledger
-            .raise_floors(views, row.id, row.version, audience);
+        self.ledger.raise_floors(views, row.id, row.version, audience);
     }
 
     fn outset(&self) -> Outset {

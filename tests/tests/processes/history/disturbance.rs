@@ -51,12 +51,7 @@ impl Disturbance {
 
     /// Disturbs one process or the server, and puts things right again.
     pub async fn inflict(self, victim: &Victim<'_>, random: &mut SmallRng) {
-        let Victim {
-            process,
-            link,
-            server,
-            ledger,
-        } = victim;
+        let Victim { process, link, server, ledger } = victim;
         let moment = Duration::from_millis(random.random_range(10..60));
         // From too short for a timeout to long enough to open the breaker.
         let outage = FAULT_TIMEOUT.mul_f64(random.random_range(0.5..5.0));

@@ -114,14 +114,7 @@ pub struct Counter(File);
 impl Counter {
     fn open(path: &Path) -> Self {
         let mut options = OpenOptions::new();
-        Self(
-            options
-                .write(true)
-                .create(true)
-                .truncate(false)
-                .open(path)
-                .unwrap(),
-        )
+        Self(options.write(true).create(true).truncate(false).open(path).unwrap())
     }
 
     pub fn get(&self) -> u64 {

@@ -94,10 +94,7 @@ async fn check(faults: &[Disturbance]) -> Report {
     if let Some(parent) = Parent::of_this_process() {
         serve(parent).await;
     }
-    let (operations, seed) = (
-        setting("HISTORY_OPERATIONS", 20_000),
-        setting("HISTORY_SEED", 1),
-    );
+    let (operations, seed) = (setting("HISTORY_OPERATIONS", 20_000), setting("HISTORY_SEED", 1));
     let mut random = SmallRng::seed_from_u64(seed);
     let (server, directory) = (Server::start(), TempDir::new().unwrap());
     let ledger = Ledger::open(directory.path());
@@ -139,20 +136,13 @@ async fn check(faults: &[Disturbance]) -> Report {
         }
     }
 
-    let mut report = reports
-        .into_iter()
-        .flatten()
-        .fold(Report::default(), Report::merge);
+    let mut report = reports.into_iter().flatten().fold(Report::default(), Report::merge);
     let violations = report.violations.len();
     report.violations.truncate(10);
     println!("seed {seed}, {:.1?}: {report:#?}", began.elapsed());
     assert_eq!(violations, 0, "stale reads");
-    let exercised = [
-        report.local_hits,
-        report.redis_hits,
-        report.stale_hits,
-        report.confirmed_writes,
-    ];
+    let exercised =
+        [report.local_hits, report.redis_hits, report.stale_hits, report.confirmed_writes];
     assert!(!exercised.contains(&0), "the run proves too little");
     report
 }
@@ -160,32 +150,18 @@ async fn check(faults: &[Disturbance]) -> Report {
 /// The life of one of the processes.
 async fn serve(parent: Parent) -> ! {
     let plan: Plan = parent.receive().await;
-    let timeout = if plan.has_faults {
-        FAULT_TIMEOUT
-    } else {
-        PATIENCE
-    };
+    let timeout = if plan.has_faults { FAULT_TIMEOUT } else { PATIENCE };
     let builder = Cache::builder().timeout(timeout).lock_ttl(LOCK_TTL);
     let cache = connected(builder.redis(&plan.url).unwrap()).await;
     let ledger = Ledger::open(&plan.ledger);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     // A panic must not drop a runtime inside this one.
-    let runtime = ManuallyDrop::new(
-        builder
-            .worker_threads(plan.threads)
-            .enable_all()
-            .build()
-            .unwrap(),
-    );
+    let runtime =
+        ManuallyDrop::new(builder.worker_threads(plan.threads).enable_all().build().unwrap());
     parent.send(&());
 
     let clients = (0..CLIENTS_PER_PROCESS).map(|index| {
-        let client = Client::new(
-            cache.clone(),
-            ledger.clone(),
-            plan.has_faults,
-            plan.seed ^ index,
-        );
+        let client = Client::new(cache.clone(), ledger.clone(), plan.has_faults, plan.seed ^ index);
         let _on_that_runtime = runtime.enter();
         start(&cache, client.run(plan.operations_per_client))
     });

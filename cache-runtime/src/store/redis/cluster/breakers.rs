@@ -26,11 +26,7 @@ impl Breakers {
     pub(super) fn new(layout: &Layout) -> Self {
         Self {
             places: layout.owners().collect(),
-            breakers: layout
-                .primaries()
-                .iter()
-                .map(|_| Breaker::default())
-                .collect(),
+            breakers: layout.primaries().iter().map(|_| Breaker::default()).collect(),
         }
     }
 
@@ -75,10 +71,7 @@ impl Breaker {
     /// Commands that were in flight together count once.
     pub(super) fn failed(&self, sent: Instant) {
         let mut failures = self.0.lock();
-        let failures = failures.get_or_insert(Failures {
-            strikes: 0,
-            latest: sent,
-        });
+        let failures = failures.get_or_insert(Failures { strikes: 0, latest: sent });
         if failures.strikes < STRIKES && sent >= failures.latest {
             failures.strikes += 1;
             failures.latest = Instant::now();

@@ -48,9 +48,7 @@ pub(crate) fn client(
         Some(certificates) => builder.certs(certificates),
         None => builder,
     };
-    builder
-        .build()
-        .map_err(|error| Error::Url(error.to_string()))
+    builder.build().map_err(|error| Error::Url(error.to_string()))
 }
 
 /// The connections to a cluster's nodes.
@@ -88,9 +86,7 @@ impl Nodes {
         let (breaker, sent) = (self.breakers.of(command), Instant::now());
         if breaker.is_some_and(|breaker| !breaker.admits(sent)) {
             self.doubt.notify_one();
-            return Err(NoReply::Node(
-                "a node of the cluster is not answering".into(),
-            ));
+            return Err(NoReply::Node("a node of the cluster is not answering".into()));
         }
         let mut connection = self.connection.clone();
         let reply = self.timed(connection.req_packed_command(command)).await;
@@ -182,14 +178,8 @@ fn refusal(error: RedisError) -> Result<Value, NoReply> {
         return Err(NoReply::Broken(fault));
     }
     if let Some((node, _)) = error.redirect_node() {
-        return Err(NoReply::Node(
-            format!("{node}: the node cannot be reached").into(),
-        ));
+        return Err(NoReply::Node(format!("{node}: the node cannot be reached").into()));
     }
-    let refusal = error
-        .into_server_errors()
-        .and_then(|errors| errors.first().cloned());
-    refusal
-        .map(|(_, refusal)| Value::ServerError(refusal))
-        .ok_or(NoReply::Node(fault))
+    let refusal = error.into_server_errors().and_then(|errors| errors.first().cloned());
+    refusal.map(|(_, refusal)| Value::ServerError(refusal)).ok_or(NoReply::Node(fault))
 }
