@@ -2,12 +2,12 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::codec::Value;
 use crate::context::Context;
 use crate::engine::{Engine, REFRESH_POOL};
 use crate::entry::{Kind, Stamp};
+use crate::lock::Lock;
 use crate::name::HEARTBEAT;
 use crate::store::{Action, Expect, MarkStep, Op, Outcome};
 use crate::write::Targets;
@@ -151,8 +151,8 @@ impl Cache {
             return Ok(());
         };
         engine.store.first_attempt().await;
-        let (key, head) = (HEARTBEAT.into(), Stamp::new(Kind::Lock).head());
-        let claim = Op::claim(&key, head, Duration::from_millis(1), Expect::Either);
+        let (key, lock) = (HEARTBEAT.into(), Lock::new(Kind::Lock));
+        let claim = lock.claim(&key, engine.settings.lock_ttl, Expect::Either);
         // This changes nothing, but needs what storing and evicting need.
         let leave = Op::mark(&key, Stamp::new(Kind::Mark), MarkStep::Leave);
         let steps = vec![Op::new(&key, Action::Get), claim, leave];
@@ -162,7 +162,8 @@ impl Cache {
         } else if reply.outcomes().any(|outcome| outcome == Outcome::Full) {
             Err(Error::Unavailable("it has reached `maxmemory`".into()))
         } else {
-            Ok(())
+            let released = engine.store.run_one(lock.release().op(&key)).await;
+            released.map(drop).map_err(|fault| Error::unavailable(&fault))
         }
     }
 

@@ -3,8 +3,8 @@
 //! `copies` → `filter` → `turns` (the flight) → `lookup` (the store, as `judge` decides; then
 //! maybe `obstacle` or `take_over`) → the caller's body → `store`.
 //!
-//! A [`Read`] is also the guard that frees its locks and
-//! seats after an error, a panic or a cancellation.
+//! A [`Read`] is also the guard that frees its locks and seats after an error, a panic or a
+//! cancellation.
 
 mod copies;
 mod filter;
@@ -12,6 +12,7 @@ mod judge;
 mod lookup;
 mod obstacle;
 mod peek;
+mod slot;
 mod store;
 mod take_over;
 mod turns;
@@ -26,20 +27,20 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 
 pub(crate) use self::peek::peek;
+use self::slot::{Load, Slot, State};
 pub(crate) use self::store::Loaded;
 use crate::Bloom;
 use crate::context::Context;
 use crate::engine::Engine;
-use crate::entry::{Stamp, TagVersion};
-use crate::flight::{Ending, Landing, Seat};
+use crate::flight::Ending;
 use crate::key::Member;
-use crate::local::{AnyValue, Lease, Watch};
-use crate::lock::{Lock, Release};
+use crate::local::{AnyValue, Lease};
+use crate::lock::Lock;
 use crate::name::Name;
 use crate::stats::{Counters, Event};
 use crate::tags::Tags;
 use crate::time::{Instant, StoreTime};
-use crate::upkeep::{Backlog, Renewal};
+use crate::upkeep::Backlog;
 
 /// What the protocol needs of the value's type.
 pub(crate) struct Codec {
@@ -101,53 +102,6 @@ enum Progress {
     LookedUp,
     /// It has met a lock or a mark, so it asks for pushes even if it keeps no copies.
     Blocked,
-}
-
-/// One key of a read.
-struct Slot {
-    key: Name,
-    tags: Box<[Name]>,
-    /// Until the filter has been asked; and after, if the id is loaded although it was ruled out.
-    member: Option<Member>,
-    state: State,
-    seat: Option<Seat>,
-    /// Set before the step that takes the lock is sent, so that a cancellation frees it.
-    lock: Option<Lock>,
-    renewal: Option<Renewal>,
-    has_waited: bool,
-
-    /// Its turn lets it load although another caller holds the lock, however many lookups it takes.
-    overtakes: bool,
-    /// This process owes an eviction of the key or one of its tags.
-    distrusts_store: bool,
-    lost_races: u8,
-}
-
-enum State {
-    /// Needs a turn in its flight.
-    Queued,
-    Following {
-        until: Instant,
-    },
-    Lookup,
-    /// Leads its flight, and waits for another's lock or mark to go.
-    Blocked {
-        until: Instant,
-        watches: Vec<Arc<Watch>>,
-    },
-    Load(Load),
-    Done(AnyValue),
-    /// The caller has its value from elsewhere.
-    Abandoned,
-}
-
-#[derive(Default)]
-struct Load {
-    /// The value is stored if this is still at the key. Without one it is not stored.
-    fence: Option<Stamp>,
-    versions: Vec<TagVersion>,
-    /// The expired value, if the function has a use for it.
-    stale: Option<AnyValue>,
 }
 
 /// What one reply vouches for.
@@ -318,65 +272,5 @@ impl Drop for Read {
         for slot in &mut self.slots {
             slot.leave(&self.engine, Ending::Left);
         }
-    }
-}
-
-impl Slot {
-    fn new(key: Name, tags: Box<[Name]>, member: Option<Member>) -> Self {
-        Self {
-            key,
-            tags,
-            member,
-            state: State::Queued,
-            seat: None,
-            lock: None,
-            renewal: None,
-            has_waited: false,
-
-            overtakes: false,
-            distrusts_store: false,
-            lost_races: 0,
-        }
-    }
-
-    fn load(&self) -> Option<&Load> {
-        match &self.state {
-            State::Load(load) => Some(load),
-            _ => None,
-        }
-    }
-
-    /// The old value, if this load only refreshes it.
-    fn refreshed_value(&self, reader: &Reader) -> Option<AnyValue> {
-        self.load()?.stale.clone().filter(|_| reader.on_expiry.serves_stale())
-    }
-
-    /// The lock is known to be gone.
-    fn forget_lock(&mut self, engine: &Engine) -> Option<Lock> {
-        if let Some(renewal) = self.renewal.take() {
-            engine.renewals.stop(renewal);
-        }
-        self.lock.take()
-    }
-
-    fn unlock(
-        &mut self,
-        engine: &Engine,
-        releases: &mut Vec<(Name, Release)>,
-        release: impl FnOnce(Lock) -> Release,
-    ) {
-        releases.extend(self.forget_lock(engine).map(|lock| (self.key.clone(), release(lock))));
-    }
-
-    fn leave(&mut self, engine: &Engine, ending: Ending) {
-        if let Some(seat) = self.seat.take() {
-            engine.flights.leave(&self.key, seat, ending);
-        }
-    }
-
-    /// Takes a value, and offers it to the followers.
-    fn land(&mut self, engine: &Engine, landing: Landing) {
-        self.state = State::Done(landing.value.clone());
-        self.leave(engine, Ending::Landed(landing));
     }
 }

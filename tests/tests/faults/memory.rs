@@ -82,3 +82,20 @@ fn flights_marks_and_refreshes_do_not_pile_up() {
         assert!(cache.stats().template("refreshed:<id>").stale_hits > 0);
     });
 }
+
+#[test]
+fn a_local_hit_allocates_nothing_but_the_clone() {
+    #[cached(key = "stock:<city>:<id>", tags = ["city:<city>"], ttl = 600)]
+    async fn stock(city: &str, id: u64) -> u64 {
+        id
+    }
+
+    alone(async {
+        Cache::memory().install().unwrap();
+        stock("Oslo", 7).await;
+        stock("Oslo", 7).await;
+        let before = HEAP.total_allocated();
+        assert_eq!(stock("Oslo", 7).now_or_never(), Some(7));
+        assert_eq!(HEAP.total_allocated(), before);
+    });
+}
