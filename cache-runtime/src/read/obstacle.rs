@@ -58,7 +58,8 @@ impl Read {
                     return self.block(place, until, watch.into_iter().collect(), sequel);
                 }
                 turn => {
-                    self.reader.note_overtaking(matches!(turn, Turn::Overtake { is_overdue: true }))
+                    self.reader
+                        .note_overtaking(matches!(turn, Turn::Overtake { is_overdue: true }));
                 }
             }
         }
