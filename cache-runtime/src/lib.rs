@@ -60,6 +60,7 @@ mod local;
 mod lock;
 mod name;
 mod read;
+mod read_mostly;
 mod stats;
 mod store;
 mod tags;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use crossbeam_utils::CachePadded;
-use parking_lot::RwLock;
 
 use super::TemplateStats;
 use crate::forecast::Forecast;
 use crate::local::AnyValue;
+use crate::read_mostly::ReadMostly;
 use crate::throttle::Throttle;
 
 /// Threads count on separate cache lines, or a hot template would make them take turns.
@@ -99,7 +99,7 @@ impl Counters {
 }
 
 #[derive(Default)]
-pub(crate) struct Templates(RwLock<foldhash::HashMap<&'static str, Arc<Counters>>>);
+pub(crate) struct Templates(ReadMostly<foldhash::HashMap<&'static str, Arc<Counters>>>);
 
 impl Templates {
     pub(crate) fn counters(&self, template: &'static str) -> Arc<Counters> {

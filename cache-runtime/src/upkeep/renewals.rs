@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use slab::Slab;
@@ -34,7 +35,7 @@ pub(crate) struct Renewal(usize);
 
 #[derive(Default)]
 pub(crate) struct Renewals {
-    holdings: Mutex<Slab<Holding>>,
+    holdings: CachePadded<Mutex<Slab<Holding>>>,
     chore: Chore,
 }
 
@@ -47,6 +48,7 @@ impl Renewals {
         limit: Duration,
     ) -> Renewal {
         let mut holdings = engine.renewals.holdings.lock();
+        let was_idle = holdings.is_empty();
         let renewal = Renewal(holdings.insert(Holding {
             key: key.clone(),
             held,
@@ -55,7 +57,9 @@ impl Renewals {
             limit,
         }));
         drop(holdings);
-        engine.renewals.chore.poke(engine, |engine| engine.renewals.renew_due(engine).boxed());
+        if was_idle {
+            engine.renewals.chore.poke(engine, |engine| engine.renewals.renew_due(engine).boxed());
+        }
         renewal
     }
 

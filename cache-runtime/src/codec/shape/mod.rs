@@ -16,11 +16,11 @@ use std::any::TypeId;
 use std::collections::VecDeque;
 use std::sync::LazyLock;
 
-use dashmap::DashMap;
-use foldhash::fast::RandomState;
+use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Value, contain_panic};
+use crate::read_mostly::ReadMostly;
 use probe::Probe;
 use sample::Samples;
 
@@ -37,12 +37,12 @@ pub fn shape<V: Value>() -> u64 {
 
 /// Whether `V` has fields that its fingerprint does not cover.
 pub(super) fn hides_fields<V: Value>() -> bool {
-    static KNOWN: LazyLock<DashMap<TypeId, bool, RandomState>> = LazyLock::new(DashMap::default);
+    static KNOWN: LazyLock<ReadMostly<HashMap<TypeId, bool>>> = LazyLock::new(ReadMostly::default);
     let id = TypeId::of::<V>();
-    let known = KNOWN.get(&id).map(|hides| *hides);
+    let known = KNOWN.read().get(&id).copied();
     known.unwrap_or_else(|| {
         let hides = trace(look::<V>).hides_fields;
-        KNOWN.insert(id, hides);
+        KNOWN.write().insert(id, hides);
         hides
     })
 }

@@ -21,7 +21,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::stream::BoxStream;
-use parking_lot::RwLock;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{SetOnce, oneshot};
 
@@ -35,6 +34,7 @@ use super::{Answer, Fault, Op, Outcome, Reply};
 use crate::engine::Settings;
 use crate::local::Local;
 use crate::name::Name;
+use crate::read_mostly::ReadMostly;
 use crate::throttle::Throttle;
 use crate::time::{Instant, StoreTime};
 use crate::{Error, Mode};
@@ -55,7 +55,7 @@ struct Shared {
     keeps_copies_in_outage: bool,
     local: Arc<Local>,
     clock: Clock,
-    routes: RwLock<Routes>,
+    routes: ReadMostly<Routes>,
     first_attempt: SetOnce<()>,
     home_runtime: OnceLock<runtime::Id>,
     refusal_log: Throttle,
@@ -74,7 +74,7 @@ impl RedisStore {
             keeps_copies_in_outage: !settings.outage_grace.is_zero(),
             local,
             clock: Clock::new(),
-            routes: RwLock::new(Routes::Connecting),
+            routes: ReadMostly::new(Routes::Connecting),
             first_attempt: SetOnce::new(),
             home_runtime: OnceLock::new(),
             refusal_log: Throttle::for_logs(),
