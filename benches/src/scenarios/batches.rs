@@ -24,7 +24,7 @@ async fn remote_shops(db: &Database, ids: &[Id]) -> Vec<Row> {
 }
 
 /// The `size` rows from `first` on.
-async fn page(db: &Database, first: Id, size: Id, local: bool) -> Vec<Row> {
+pub async fn page(db: &Database, first: Id, size: Id, local: bool) -> Vec<Row> {
     let ids: Vec<Id> = (first..first + size).collect();
     let rows = if local { shops(db, &ids).await } else { remote_shops(db, &ids).await };
     assert!(rows.iter().map(|row| row.id).eq(ids), "a batch returned other rows");

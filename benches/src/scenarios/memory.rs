@@ -1,9 +1,10 @@
 //! How much memory entries take.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use peers::{Database, Id, Name, Setup};
 use serde::{Deserialize, Serialize};
 
+use super::batches::page;
 use crate::bench::{Bench, connect};
 use crate::child::{Child, Job};
 use crate::ours::Ours;
@@ -64,18 +65,29 @@ pub async fn footprint(name: Name, url: String) -> Result<Footprint> {
 
 pub async fn ten_million(bench: &Bench) -> Result<Vec<Line>> {
     const KEYS: Id = 10_000_000;
+    const PAGE: Id = 20;
     bench.server.run(&["CONFIG", "SET", "maxmemory", "512mb", "maxmemory-policy", "allkeys-lru"]);
-    let ours = Ours::alone(&bench.setup()).await?;
-    warm(ours.clone(), 0..WARM_UP).await?;
+    // In batches, which keep every row: single misses would be taken for a scan and keep none.
+    let ours = Ours::alone(&bench.setup()).await?.calling(|db, pages| {
+        Box::pin(async move {
+            for number in pages {
+                page(db, number * PAGE, PAGE, true).await;
+            }
+            0
+        })
+    });
+    let first = WARM_UP / PAGE;
+    warm(ours.clone(), 0..first).await?;
     let (tally, growth) =
-        resident::peak_growth(read_once(ours.clone(), WARM_UP..WARM_UP + KEYS)).await;
-    let tally = tally?.all_misses()?;
+        resident::peak_growth(read_once(ours.clone(), first..first + KEYS / PAGE)).await;
+    let misses_a_second = tally?.per_second() * f64::from(PAGE);
 
     let stats = ours.cache.stats();
+    ensure!(stats.template("item:<id>").loads >= KEYS.into(), "some keys were not loaded");
     let line =
         |work, unit, figure| Line::ours(format!("ten million distinct keys: {work}"), unit, figure);
     Ok(vec![
-        line("misses, 64 tasks", Unit::PerSecond, tally.per_second()),
+        line("misses, 64 tasks", Unit::PerSecond, misses_a_second),
         line("peak growth of the process", Unit::Bytes, growth),
         line("that growth ÷ `local_bytes`", Unit::Ratio, growth / DEFAULT_LOCAL_BYTES)
             .goal(Goal::AtMost(1.5)),
