@@ -29,6 +29,7 @@ const RECONNECT: ExponentialBuilder = ExponentialBuilder::new()
 /// A connection that lasted this long is replaced at once. One that did not is a failed attempt.
 const STABLE_AFTER: Duration = Duration::from_secs(1);
 
+#[allow(clippy::large_enum_variant, reason = "a cache has one, and features decide the sizes")]
 pub(crate) enum Deployment {
     Server(Client),
     #[cfg(feature = "sentinel")]
