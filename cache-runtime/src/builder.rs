@@ -111,8 +111,8 @@ impl Builder {
     pub fn redis(self, url: impl AsRef<str>) -> Result<Cache, Error> {
         let server = redis::parse(url.as_ref())?;
         self.tls.check([&server])?;
-        let client = self.tls.client(server)?;
-        self.connect(Deployment::Server(client))
+        let endpoint = self.tls.endpoint(server)?;
+        self.connect(Deployment::Server(endpoint))
     }
 
     /// Uses the primary that these Sentinels monitor under `name`, and follows its failovers.

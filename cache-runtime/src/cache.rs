@@ -128,7 +128,8 @@ impl Cache {
         write::apply(self.engine.clone(), targets).await
     }
 
-    /// The value that the store holds at a key, if it decodes as a `T`. It never loads or waits.
+    /// The value that the store holds at a key, if it decodes as a `T`. It never loads, and waits only
+    /// for the stores of this cache's calls that have returned.
     ///
     /// This is for tests and diagnosis: it returns a value kept past its `ttl` too, and does not
     /// know the `version` or the tags of the function that stored it.
@@ -156,7 +157,7 @@ impl Cache {
         // This changes nothing, but needs what storing and evicting need.
         let leave = Op::mark(&key, Stamp::new(Kind::Mark), MarkStep::Leave);
         let steps = vec![Op::new(&key, Action::Get), claim, leave];
-        let reply = engine.store.run(steps).await;
+        let reply = engine.store.run(steps.into()).await;
         if let Some(fault) = reply.fault() {
             Err(Error::unavailable(&fault))
         } else if reply.outcomes().any(|outcome| outcome == Outcome::Full) {
@@ -167,8 +168,9 @@ impl Cache {
         }
     }
 
-    /// Sends the queued evictions and frees the locks of running loads, so that other processes
-    /// need not wait for them to lapse. Call it before the process exits.
+    /// Waits for the stores on their way, sends the queued evictions and frees the locks of running
+    /// loads, so that other processes need not wait for them to lapse. Call it before the process
+    /// exits.
     ///
     /// # Errors
     /// If Redis has not confirmed every eviction.
@@ -177,7 +179,8 @@ impl Cache {
             return Ok(());
         };
         engine.store.first_attempt().await;
-        engine.store.run(engine.renewals.releases()).await;
+        engine.settle_stores().await;
+        engine.store.run(engine.renewals.releases().into()).await;
         engine.backlog.deliver(engine).await.map_err(|fault| Error::Unconfirmed(fault.to_string()))
     }
 

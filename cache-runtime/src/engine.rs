@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{RwLock, Semaphore};
 
 use crate::flight::Flights;
 use crate::local::Local;
@@ -45,6 +45,8 @@ pub(crate) struct Engine {
     pub(crate) flights: Flights,
     pub(crate) renewals: Renewals,
     pub(crate) backlog: Backlog,
+    /// Each store whose caller has returned holds this for reading, until it is answered.
+    pub(crate) unanswered_stores: Arc<RwLock<()>>,
     pub(crate) refresh_pool: Arc<Semaphore>,
     /// Ids that are loaded although a filter rules them out, to catch rows that it was not told of.
     pub(crate) bloom_samples: Throttle,
@@ -60,9 +62,17 @@ impl Engine {
             flights: Flights::default(),
             renewals: Renewals::default(),
             backlog: Backlog::default(),
+            unanswered_stores: Arc::default(),
             refresh_pool: Arc::new(Semaphore::new(REFRESH_POOL)),
             bloom_samples: Throttle::new(10, Duration::from_secs(1)),
             templates: Templates::default(),
+        }
+    }
+
+    /// Waits for the stores of the calls that have returned, unless their runtimes have stopped.
+    pub(crate) async fn settle_stores(&self) {
+        if self.unanswered_stores.try_write().is_err() {
+            _ = tokio::time::timeout(self.settings.timeout, self.unanswered_stores.write()).await;
         }
     }
 }

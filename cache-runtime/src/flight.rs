@@ -35,6 +35,13 @@ pub(crate) struct Landing {
     pub(crate) good_before: Instant,
 }
 
+impl Landing {
+    /// A result that no store has vouched for suits only the calls that began before its load.
+    pub(crate) fn unconfirmed(value: AnyValue, load_began: Instant) -> Self {
+        Self { value, is_stale: false, good_before: load_began }
+    }
+}
+
 struct Flight {
     class: Class,
     seats: usize,

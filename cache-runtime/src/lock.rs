@@ -37,6 +37,11 @@ impl Lock {
         Self { stamp, refresh: Some(refresh) }
     }
 
+    /// Whether an old value stays at the key while this is held.
+    pub(crate) fn is_within_value(self) -> bool {
+        self.refresh.is_some()
+    }
+
     /// Takes the lock if the key is absent, and otherwise reads the key.
     pub(crate) fn claim(self, key: &Name, ttl: Duration, expect: Expect) -> Op {
         Op::claim(key, self.stamp.head(), ttl, expect)

@@ -91,7 +91,7 @@ impl Tags {
             }
         }
         if !repairs.is_empty() {
-            let reads = Box::pin(store.run(ops)).await.answers.into_iter().skip(1).step_by(2);
+            let reads = store.run(ops.into()).await.answers.into_iter().skip(1).step_by(2);
             repairs.into_iter().zip(reads).for_each(|(tag, answer)| tag.read(answer));
         }
     }
@@ -99,6 +99,10 @@ impl Tags {
     /// Steps that only read each tag. Their answers go to `read`.
     pub(crate) fn reads(&self, track: bool) -> impl Iterator<Item = Op> {
         self.0.iter().map(move |tag| Op::new(&tag.name, Action::Get).tracked(track))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub(crate) fn read(&mut self, answers: impl Iterator<Item = Answer>) {

@@ -3,7 +3,7 @@
 use cache_runtime::{Builder, Cache};
 
 use crate::shops::{save_shop, shops};
-use crate::{Db, Proxy, Server, connected, patient};
+use crate::{Db, Proxy, Server, patient};
 
 pub struct Linked {
     pub db: &'static Db,
@@ -22,13 +22,11 @@ impl Linked {
     pub async fn with(builder: Builder) -> Self {
         let server = Server::start();
         let proxy = Proxy::to(server.port());
-        Self {
-            db: Db::leaked(),
-            direct: connected(patient().redis(server.url()).unwrap()).await,
-            proxied: connected(builder.redis(proxy.url()).unwrap()).await,
-            proxy,
-            server,
-        }
+        let direct = patient().redis(server.url()).unwrap();
+        server.await_own_connection(&direct).await;
+        let proxied = builder.redis(proxy.url()).unwrap();
+        server.await_own_connection(&proxied).await;
+        Self { db: Db::leaked(), direct, proxied, proxy, server }
     }
 
     /// Has Redis load the scripts, which costs their first use one more round trip.

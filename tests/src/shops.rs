@@ -26,6 +26,11 @@ pub async fn shop(db: &Db, id: u64) -> Found {
     db.load(id).await
 }
 
+#[cached(key = "shop:<id>", ttl = LONG, local = false)]
+pub async fn remote_shop(db: &Db, id: u64) -> Found {
+    db.load(id).await
+}
+
 #[cached(key = "shop:<id>", each(id in ids), ttl = LONG, wait = LONG)]
 pub async fn shops(db: &Db, ids: &[u64]) -> Many {
     db.load_many(ids).await

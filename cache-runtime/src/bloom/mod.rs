@@ -152,7 +152,7 @@ impl Bloom {
             let any_filter = Head::from_slice(&Kind::Bloom.head());
             engine
                 .store
-                .run(vec![Op::swap(&name::of_filter(self.name), any_filter, Change::Delete)])
+                .run([Op::swap(&name::of_filter(self.name), any_filter, Change::Delete)].into())
                 .await;
         }
     }

@@ -13,7 +13,7 @@ use crate::Key;
 use crate::codec::Value;
 use crate::context::Context;
 use crate::key::Member;
-use crate::read::{Loaded, OnExpiry, Read};
+use crate::read::{OnExpiry, Read, Results};
 use crate::time::Instant;
 
 pub struct Batch<'a, Id, Row> {
@@ -180,11 +180,11 @@ where
 
     /// Gives each wanted id its row, or none, and returns what the read is to store. A surplus shows
     /// that the rows do not map to the ids, so then nothing is stored and the caller gets them all.
-    fn distribute(&mut self, rows: impl IntoIterator<Item = (Id, Row)>) -> Option<Vec<Loaded>> {
+    fn distribute(&mut self, rows: impl IntoIterator<Item = (Id, Row)>) -> Option<Results> {
         let (mut rows, surplus) = sort_rows(rows, &self.ids.iter().map(|(id, _)| id).collect());
         let is_storable = surplus.is_empty();
         self.surplus.extend(surplus);
-        let (read, mut results) = (self.read.as_deref(), Vec::new());
+        let (read, mut results) = (self.read.as_deref(), Results::new());
         for (id, source) in self.ids.iter_mut().filter(|(_, source)| source.needs_body(read)) {
             let row = rows.remove(id);
             if let (Source::Read(place), Some(read)) = (&*source, read.filter(|_| is_storable)) {

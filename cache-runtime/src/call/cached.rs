@@ -132,7 +132,7 @@ impl<'a, V: Value> Cached<'a, V> {
             if let Some((_, refresh)) = read.split_refresh() {
                 let (storing, body) = (self.storing, body());
                 spawn_refresh(refresh, async move { body.await.ok() }, move |read, value| {
-                    Some(vec![prepare(&storing, read, 0, &value)])
+                    Some([prepare(&storing, read, 0, &value)].into())
                 });
                 return Ok(restore(read.take(0)));
             } else if read.is_done() {

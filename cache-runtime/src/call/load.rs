@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::storing::{Storing, restore};
 use crate::codec::Value;
 use crate::context::Context;
-use crate::read::{Loaded, Read};
+use crate::read::{Loaded, Read, Results};
 
 /// A hung background refresh gives up its place in the pool after this, or after a longer `wait`.
 const REFRESH_LIMIT: Duration = Duration::from_mins(1);
@@ -31,7 +31,7 @@ pub(super) async fn load<V: Value, E>(
 
 pub(super) async fn store<V: Value>(storing: &Storing<V>, read: &mut Read, value: V) -> V {
     let loaded = prepare(storing, read, 0, &value);
-    read.store(vec![loaded]).await;
+    read.store([loaded].into()).await;
     value
 }
 
@@ -48,7 +48,7 @@ pub(super) fn prepare<V: Value>(
 pub(super) fn spawn_refresh<T>(
     mut read: Read,
     body: impl Future<Output = Option<T>> + Send + 'static,
-    results: impl FnOnce(&Read, T) -> Option<Vec<Loaded>> + Send + 'static,
+    results: impl FnOnce(&Read, T) -> Option<Results> + Send + 'static,
 ) {
     let (context, limit) = (Context::detached(), REFRESH_LIMIT.max(read.reader.patience));
     tokio::spawn(async move {

@@ -24,11 +24,12 @@ use std::time::Duration;
 use backon::ExponentialBackoff;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use smallvec::SmallVec;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 
 pub(crate) use self::peek::peek;
 use self::slot::{Load, Slot, State};
-pub(crate) use self::store::Loaded;
+pub(crate) use self::store::{Loaded, Results};
 use crate::Bloom;
 use crate::context::Context;
 use crate::engine::Engine;
@@ -84,7 +85,7 @@ pub(crate) struct Read {
     pub(crate) engine: Arc<Engine>,
     pub(crate) reader: Reader,
     began: Instant,
-    slots: Vec<Slot>,
+    slots: SmallVec<[Slot; 1]>,
     /// Some key has a local copy that could not be served at once.
     pub(crate) has_lapsed_copy: bool,
     progress: Progress,
@@ -118,7 +119,7 @@ impl Read {
             engine,
             reader,
             began,
-            slots: Vec::new(),
+            slots: SmallVec::new(),
             has_lapsed_copy: false,
             progress: Progress::Begun,
             is_store_silent: false,
@@ -131,9 +132,6 @@ impl Read {
 
     /// Adds a key, and returns its place.
     pub(crate) fn add(&mut self, key: Name, tags: Box<[Name]>, member: Option<Member>) -> usize {
-        if self.slots.is_empty() {
-            self.slots.reserve_exact(1);
-        }
         self.slots.push(Slot::new(key, tags, member));
         self.slots.len() - 1
     }
@@ -225,21 +223,24 @@ impl Read {
     /// refreshes them.
     pub(crate) fn split_refresh(&mut self) -> Option<(Vec<usize>, Self)> {
         let permit = self.refresh_permit.take()?;
-        let mut refresh = Self::new(self.engine.clone(), self.reader.clone(), self.began);
+        let mut refresh = self.offshoot();
         refresh.refresh_permit = Some(permit);
         let mut places = Vec::new();
         for (place, slot) in self.slots.iter_mut().enumerate() {
             if let Some(stale) = slot.refreshed_value(&self.reader) {
                 self.reader.counters.count(Event::StaleHit);
-                let served = Slot {
-                    state: State::Done(stale),
-                    ..Slot::new(slot.key.clone(), Box::default(), None)
-                };
-                refresh.slots.push(std::mem::replace(slot, served));
+                refresh.slots.push(slot.hand_over(stale));
                 places.push(place);
             }
         }
         (!places.is_empty()).then_some((places, refresh))
+    }
+
+    /// A read without keys, to finish some of this one's after the call has returned.
+    fn offshoot(&self) -> Self {
+        let mut offshoot = Self::new(self.engine.clone(), self.reader.clone(), self.began);
+        offshoot.load_began = self.load_began;
+        offshoot
     }
 
     pub(crate) fn is_done(&self) -> bool {

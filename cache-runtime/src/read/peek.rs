@@ -10,6 +10,7 @@ pub(crate) async fn peek<T: Value>(engine: &Engine, key: &Key) -> Result<Option<
     let Some(key) = name::of_key(key) else {
         return Ok(None);
     };
+    engine.settle_stores().await;
     let is_evicted = engine.backlog.owes_eviction(&key, &[]);
     let outcome = engine.store.run_one(Op::new(&key, Action::Get)).await;
     let Outcome::Found(bytes) = outcome.map_err(|fault| Error::unavailable(&fault))? else {

@@ -87,11 +87,22 @@ impl Slot {
         self.load()?.stale.clone().filter(|_| reader.on_expiry.serves_stale())
     }
 
-    /// Stops holding the lock, and sends nothing.
-    pub(super) fn forget_lock(&mut self, engine: &Engine) -> Option<Lock> {
+    /// Takes `value`, and returns what was here, for another read to finish.
+    pub(super) fn hand_over(&mut self, value: AnyValue) -> Self {
+        let done =
+            Self { state: State::Done(value), ..Self::new(self.key.clone(), Box::default(), None) };
+        std::mem::replace(self, done)
+    }
+
+    pub(super) fn stop_renewing(&mut self, engine: &Engine) {
         if let Some(renewal) = self.renewal.take() {
             engine.renewals.stop(renewal);
         }
+    }
+
+    /// Stops holding the lock, and sends nothing.
+    pub(super) fn forget_lock(&mut self, engine: &Engine) -> Option<Lock> {
+        self.stop_renewing(engine);
         self.lock.take()
     }
 

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, ready};
+use smallvec::SmallVec;
+use tokio::sync::OwnedRwLockReadGuard;
 
 use super::{Evidence, Read, State};
 use crate::entry::Draft;
@@ -11,7 +13,7 @@ use crate::flight::Landing;
 use crate::local::AnyValue;
 use crate::lock::Lock;
 use crate::stats::Event;
-use crate::store::{Answer, Change, Op, Outcome, Reply};
+use crate::store::{Answers, Change, Express, Op, Outcome, Reply, Steps};
 use crate::tags::{self, Tags};
 use crate::time::WINDOW;
 use crate::upkeep::Backlog;
@@ -23,8 +25,15 @@ pub(crate) struct Loaded {
     pub(crate) draft: Option<Draft>,
 }
 
-/// A value whose fate the store is deciding.
-struct Sent {
+pub(crate) type Results = SmallVec<[Loaded; 1]>;
+
+/// The values whose fate a round trip decides, and their tags, which it reads again.
+struct Shipment {
+    parcels: SmallVec<[Parcel; 1]>,
+    tags: Tags,
+}
+
+struct Parcel {
     place: usize,
     value: AnyValue,
     fresh: Duration,
@@ -32,69 +41,119 @@ struct Sent {
 
 impl Read {
     /// Takes one result for each key that is loading, in order.
-    pub(crate) fn store(&mut self, results: Vec<Loaded>) -> BoxFuture<'_, ()> {
-        async move {
-            let (mut sent, mut ops, mut extensions) = (Vec::new(), Vec::new(), Vec::new());
-            let (store, mut results) = (&self.engine.store, results.into_iter());
-            let now = store.now();
-            let is_scan = self.slots.len() == 1 && self.reader.counters.forecast.is_scan();
-            let track = self.reader.keeps_copies && !is_scan;
-            for (place, slot) in self.slots.iter_mut().enumerate() {
-                let State::Load(load) = &slot.state else {
-                    continue;
-                };
-                let Loaded { value, draft } = results.next().expect("one result per loading key");
-                let fresh = draft.as_ref().map_or(Duration::ZERO, |draft| draft.life.fresh);
-                let (fence, change) = match (load.fence, draft) {
-                    (Some(fence), Some(draft)) => {
-                        extensions.extend(tags::extensions(
-                            &slot.tags,
-                            &load.versions,
-                            draft.life,
-                            store,
-                        ));
-                        (
-                            fence,
-                            Change::Set {
-                                life: draft.life.kept,
-                                bytes: draft.seal(now, &load.versions),
-                            },
-                        )
-                    }
-                    // An old value goes too: the body no longer gives it.
-                    (Some(fence), None) if slot.lock.is_some() => (fence, Change::Delete),
-                    _ => {
-                        slot.land(
-                            &self.engine,
-                            Landing { value, is_stale: false, good_before: self.load_began },
-                        );
-                        continue;
-                    }
-                };
-                ops.push(
-                    Op::swap(&slot.key, fence.head(), change).tracked(track && !fresh.is_zero()),
-                );
-                sent.push(Sent { place, value, fresh });
-            }
-            extensions.sort_unstable_by(|a, b| a.key.cmp(&b.key));
-            extensions.dedup_by(|a, b| a.key == b.key);
-
-            let (answers, evidence) =
-                self.send(sent.iter().map(|sent| sent.place), ops, extensions).await;
-            for (Sent { place, value, fresh }, answer) in sent.into_iter().zip(answers) {
-                let mut landing = Landing { value, is_stale: false, good_before: self.load_began };
-                if self.conclude(place, &answer.outcome, &evidence) {
-                    // Under `refresh(..)` a caller wants a load that began after it did.
-                    if !self.reader.is_forced {
-                        landing.good_before = evidence.sent + fresh.min(WINDOW);
-                    }
-                    self.keep_copy(place, &landing, fresh, answer.watch, &evidence);
-                }
-                self.slots[place].land(&self.engine, landing);
-            }
-            self.audit_filter().await;
+    pub(crate) fn store(&mut self, results: Results) -> impl Future<Output = ()> {
+        let (shipment, ops) = self.pack(results);
+        if self.can_leave(&shipment)
+            && let Some(express) = self.engine.store.express(&ops)
+            && let Ok(unanswered) = self.engine.unanswered_stores.clone().try_read_owned()
+        {
+            self.dispatch(shipment, ops, express, unanswered);
+            return ready(()).left_future();
         }
-        .boxed()
+        let stored = async move {
+            let reply = self.engine.store.run(ops).await;
+            self.confirm(shipment, reply);
+            self.audit_filter().await;
+        };
+        stored.boxed().right_future()
+    }
+
+    fn pack(&mut self, results: Results) -> (Shipment, Steps) {
+        let mut results = results.into_iter();
+        let (mut parcels, mut ops, mut extensions) = (SmallVec::new(), Steps::new(), Vec::new());
+        let (store, now) = (&self.engine.store, self.engine.store.now());
+        let is_scan = self.slots.len() == 1 && self.reader.counters.forecast.is_scan();
+        let track = self.reader.keeps_copies && !is_scan;
+        for (place, slot) in self.slots.iter_mut().enumerate() {
+            let State::Load(load) = &slot.state else {
+                continue;
+            };
+            let Loaded { value, draft } = results.next().expect("one result per loading key");
+            let fresh = draft.as_ref().map_or(Duration::ZERO, |draft| draft.life.fresh);
+            let (fence, change) = match (load.fence, draft) {
+                (Some(fence), Some(draft)) => {
+                    extensions.extend(tags::extensions(
+                        &slot.tags,
+                        &load.versions,
+                        draft.life,
+                        store,
+                    ));
+                    (
+                        fence,
+                        Change::Set {
+                            life: draft.life.kept,
+                            bytes: draft.seal(now, &load.versions),
+                        },
+                    )
+                }
+                // An old value goes too: the body no longer gives it.
+                (Some(fence), None) if slot.lock.is_some() => (fence, Change::Delete),
+                _ => {
+                    slot.land(&self.engine, Landing::unconfirmed(value, self.load_began));
+                    continue;
+                }
+            };
+            ops.push(Op::swap(&slot.key, fence.head(), change).tracked(track && !fresh.is_zero()));
+            parcels.push(Parcel { place, value, fresh });
+        }
+        extensions.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        extensions.dedup_by(|a, b| a.key == b.key);
+        ops.extend(extensions);
+        let tags = self.reread_tags(parcels.iter().map(|parcel: &Parcel| parcel.place), &mut ops);
+        (Shipment { parcels, tags }, ops)
+    }
+
+    /// Whether the caller may return before the reply. It may not if its next call could meet an
+    /// older value, or if it has come to store rather than to read.
+    fn can_leave(&self, shipment: &Shipment) -> bool {
+        let fills_gap = |parcel: &Parcel| {
+            self.slots[parcel.place].lock.is_some_and(|lock| !lock.is_within_value())
+        };
+        !self.reader.is_forced
+            && !shipment.parcels.is_empty()
+            && shipment.parcels.iter().all(fills_gap)
+            && self.slots.iter().all(|slot| slot.member.is_none())
+    }
+
+    /// Only the local copies wait for the reply, as the caller's runtime may never run again.
+    fn dispatch(
+        &mut self,
+        mut shipment: Shipment,
+        ops: Steps,
+        express: Express,
+        unanswered: OwnedRwLockReadGuard<()>,
+    ) {
+        let (mut rest, mut landings) = (self.offshoot(), SmallVec::<[_; 1]>::new());
+        for (new_place, Parcel { place, value, .. }) in shipment.parcels.iter_mut().enumerate() {
+            let mut slot = self.slots[*place].hand_over(value.clone());
+            slot.stop_renewing(&self.engine);
+            self.slots[*place].seat = slot.seat.take();
+            rest.slots.push(slot);
+            landings.push((std::mem::replace(place, new_place), value.clone()));
+        }
+        express.send(ops, move |reply| {
+            rest.confirm(shipment, reply);
+            drop(unanswered);
+        });
+        // After the sending, so that a follower who must look again finds the value.
+        for (place, value) in landings {
+            self.slots[place].land(&self.engine, Landing::unconfirmed(value, self.load_began));
+        }
+    }
+
+    fn confirm(&mut self, Shipment { parcels, tags }: Shipment, reply: Reply) {
+        let (answers, evidence) = self.weigh(reply, tags);
+        for (Parcel { place, value, fresh }, answer) in parcels.into_iter().zip(answers) {
+            let mut landing = Landing::unconfirmed(value, self.load_began);
+            if self.conclude(place, &answer.outcome, &evidence) {
+                // Under `refresh(..)` a caller wants a load that began after it did.
+                if !self.reader.is_forced {
+                    landing.good_before = evidence.sent + fresh.min(WINDOW);
+                }
+                self.keep_copy(place, &landing, fresh, answer.watch, &evidence);
+            }
+            self.slots[place].land(&self.engine, landing);
+        }
     }
 
     /// The body of a single call has failed in a way that allows the expired value. Returns whether
@@ -116,7 +175,9 @@ impl Read {
                 )
             };
             let op = slot.lock.map_or_else(unchanged, |lock| lock.release().op(&slot.key));
-            let (answers, evidence) = self.send([0].into_iter(), vec![op], Vec::new()).await;
+            let mut ops = [op].into();
+            let tags = self.reread_tags([0].into_iter(), &mut ops);
+            let (answers, evidence) = self.weigh(self.engine.store.run(ops).await, tags);
             let is_held = self.conclude(0, &answers[0].outcome, &evidence);
             if is_held {
                 self.reader.counters.count(Event::StaleHit);
@@ -130,20 +191,20 @@ impl Read {
         .boxed()
     }
 
-    /// Sends one step for each of these keys, and reads their tags again.
-    async fn send(
-        &self,
-        places: impl Iterator<Item = usize>,
-        mut ops: Vec<Op>,
-        extensions: Vec<Op>,
-    ) -> (Vec<Answer>, Evidence) {
-        let mut tags = Tags::new(places.flat_map(|place| &self.slots[place].tags));
+    /// Adds the steps that read these keys' tags again.
+    fn reread_tags(&self, places: impl Iterator<Item = usize>, ops: &mut Steps) -> Tags {
+        let tags = Tags::new(places.flat_map(|place| &self.slots[place].tags));
         let track = ops.iter().any(|op| op.track);
-        let first_read = ops.len() + extensions.len();
-        ops.extend(extensions);
         ops.extend(tags.reads(track));
-        let Reply { mut answers, sent, lease, .. } = self.engine.store.run(ops).await;
-        tags.read(answers.drain(first_read..));
+        tags
+    }
+
+    fn weigh(
+        &self,
+        Reply { mut answers, sent, lease, .. }: Reply,
+        mut tags: Tags,
+    ) -> (Answers, Evidence) {
+        tags.read(answers.drain(answers.len() - tags.len()..));
         (answers, Evidence { sent, lease, tags, now: self.engine.store.now() })
     }
 

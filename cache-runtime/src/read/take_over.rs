@@ -61,7 +61,7 @@ impl Read {
     }
 
     pub(super) async fn take_over(&mut self, take_overs: Vec<(usize, Op)>) {
-        let (places, ops): (Vec<_>, Vec<_>) = take_overs.into_iter().unzip();
+        let (places, ops): (Vec<_>, _) = take_overs.into_iter().unzip();
         let reply = self.engine.store.run(ops).await;
         let (sent, mut releases) = (reply.sent, Vec::new());
         for (place, outcome) in places.into_iter().zip(reply.outcomes()) {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
 
-use super::{Action, Answer, BloomStep, Change, MarkStep, Op, Outcome, Reply};
+use super::{Action, Answer, BloomStep, Change, MarkStep, Op, Outcome, Reply, Steps};
 use crate::bloom::Layout;
 use crate::entry::{Kind, Stamp};
 use crate::local::Local;
@@ -57,7 +57,7 @@ impl MemoryStore {
         self.records.lock().iter().map(|(key, _)| key.clone()).collect()
     }
 
-    pub(super) fn run(&self, ops: Vec<Op>) -> Reply {
+    pub(super) fn run(&self, ops: Steps) -> Reply {
         let sent = Instant::now();
         let answer = |op: Op| {
             let mut records = self.records.lock();

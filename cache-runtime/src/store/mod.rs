@@ -4,14 +4,16 @@ mod memory;
 mod op;
 pub(crate) mod redis;
 
-use futures_util::StreamExt;
+use futures_util::future::ready;
 use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
 use tokio::runtime::Handle;
 
 pub(crate) use self::memory::MemoryStore;
 pub(crate) use self::op::{
-    Action, Answer, BloomStep, Change, Expect, Fault, MarkStep, Op, Outcome, Reply,
+    Action, Answer, Answers, BloomStep, Change, Expect, Fault, MarkStep, Op, Outcome, Reply, Steps,
 };
+pub(crate) use self::redis::Express;
 use self::redis::RedisStore;
 use crate::Mode;
 use crate::name::Name;
@@ -23,24 +25,32 @@ pub(crate) enum Store {
 }
 
 impl Store {
-    /// Runs independent steps in one round trip.
-    pub(crate) async fn run(&self, ops: Vec<Op>) -> Reply {
+    /// Runs independent steps in one round trip. It may begin before the future is polled.
+    pub(crate) fn run(&self, ops: Steps) -> impl Future<Output = Reply> {
         match self {
-            _ if ops.is_empty() => Reply::new(Vec::new(), Instant::now()),
-            Self::Memory(store) => store.run(ops),
-            Self::Redis(store) => store.run(ops).await,
+            _ if ops.is_empty() => ready(Reply::new(Answers::new(), Instant::now())).left_future(),
+            Self::Memory(store) => ready(store.run(ops)).left_future(),
+            Self::Redis(store) => store.run(ops).right_future(),
+        }
+    }
+
+    /// A way to have these steps on the wire at once, for a caller that need not await their reply.
+    pub(crate) fn express(&self, ops: &[Op]) -> Option<Express> {
+        match self {
+            Self::Memory(_) => None,
+            Self::Redis(store) => store.express(ops),
         }
     }
 
     pub(crate) async fn run_one(&self, op: Op) -> Result<Outcome, Fault> {
-        match self.run(vec![op]).await.outcomes().next() {
+        match self.run([op].into()).await.outcomes().next() {
             Some(Outcome::Failed(fault)) => Err(fault),
             outcome => Ok(outcome.expect("every step is answered")),
         }
     }
 
     /// Sends steps without waiting for them, for drop guards.
-    pub(crate) fn send(&self, ops: Vec<Op>) {
+    pub(crate) fn send(&self, ops: Steps) {
         match self {
             Self::Memory(store) => drop(store.run(ops)),
             Self::Redis(store) => store.send(ops),

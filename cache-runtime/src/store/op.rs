@@ -3,11 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use crate::entry::{Head, Stamp};
 use crate::key::Member;
 use crate::local::{Lease, Watch};
 use crate::name::Name;
 use crate::time::Instant;
+
+/// Independent steps, which usually are one.
+pub(crate) type Steps = SmallVec<[Op; 1]>;
+pub(crate) type Answers = SmallVec<[Answer; 1]>;
 
 pub(crate) struct Op {
     pub(crate) key: Name,
@@ -167,7 +173,7 @@ pub(crate) struct Answer {
 
 pub(crate) struct Reply {
     /// One per step, in order.
-    pub(crate) answers: Vec<Answer>,
+    pub(crate) answers: Answers,
     /// No step was sent before this.
     pub(crate) sent: Instant,
     /// Vouches for the watches.
@@ -177,13 +183,17 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
-    pub(super) fn new(answers: Vec<Answer>, sent: Instant) -> Self {
+    pub(super) fn new(answers: Answers, sent: Instant) -> Self {
         Self { answers, sent, lease: None, is_unsent: false }
     }
 
-    pub(crate) fn unsent(steps: usize, fault: &Fault) -> Self {
+    pub(super) fn failed(steps: usize, fault: &Fault) -> Self {
         let answer = |_| Answer { outcome: Outcome::Failed(fault.clone()), watch: None };
-        Self { is_unsent: true, ..Self::new((0..steps).map(answer).collect(), Instant::now()) }
+        Self::new((0..steps).map(answer).collect(), Instant::now())
+    }
+
+    pub(super) fn unsent(steps: usize, fault: &Fault) -> Self {
+        Self { is_unsent: true, ..Self::failed(steps, fault) }
     }
 
     pub(crate) fn outcomes(self) -> impl Iterator<Item = Outcome> {

@@ -100,7 +100,7 @@ impl Renewals {
             }
         }
         let keys: Vec<_> = ops.iter().map(|op| op.key.clone()).collect();
-        for (key, outcome) in keys.iter().zip(engine.store.run(ops).await.outcomes()) {
+        for (key, outcome) in keys.iter().zip(engine.store.run(ops.into()).await.outcomes()) {
             if outcome == Outcome::Rejected {
                 // The lock was evicted or has lapsed, so its load is of no use to later callers.
                 engine.flights.depose(key);

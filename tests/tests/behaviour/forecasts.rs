@@ -1,8 +1,7 @@
 //! After a run of hits or misses a lookup guesses what it will find. A wrong guess changes no result.
 
-use cache_runtime::cached;
-use cache_tests::shops::{LONG, PAST_THE_WINDOW, SHOP, shop, stored, until_local};
-use cache_tests::{Db, Failure, Linked, Shop};
+use cache_tests::Linked;
+use cache_tests::shops::{PAST_THE_WINDOW, SHOP, remote_shop, shop, stored, until_local};
 use tokio::time::sleep;
 
 const GUESSES_A_GAP: u64 = 20;
@@ -10,11 +9,6 @@ const GUESSES_AN_ENTRY: u64 = 300;
 const IS_A_SCAN: u64 = 1100;
 /// Outside every run.
 const ODD_ONE: u64 = 5000;
-
-#[cached(key = "shop:<id>", ttl = LONG, local = false)]
-async fn remote_shop(db: &Db, id: u64) -> Result<Option<Shop>, Failure> {
-    db.load(id).await
-}
 
 async fn after_misses(count: u64) -> Linked {
     let link = Linked::start().await;
@@ -60,7 +54,7 @@ async fn another_type_among_misses_is_replaced() {
     let link = after_misses(GUESSES_A_GAP).await;
     link.server.run(&["RPUSH", "shop:5000", "foreign"]);
     link.proxied.scope(shop(link.db, ODD_ONE)).await.unwrap();
-    assert_eq!(stored(&link.direct, ODD_ONE).await, link.db.row(ODD_ONE));
+    assert_eq!(stored(&link.proxied, ODD_ONE).await, link.db.row(ODD_ONE));
 }
 
 #[tokio::test]
@@ -80,7 +74,7 @@ async fn a_miss_among_hits_takes_the_lock_and_is_stored() {
     let link = after_hits().await;
     let found = link.proxied.scope(remote_shop(link.db, ODD_ONE)).await;
     assert_eq!(found, Ok(link.db.row(ODD_ONE)));
-    assert_eq!(stored(&link.direct, ODD_ONE).await, link.db.row(ODD_ONE));
+    assert_eq!(stored(&link.proxied, ODD_ONE).await, link.db.row(ODD_ONE));
 }
 
 #[tokio::test]

@@ -21,5 +21,6 @@ mod scopes;
 mod setup;
 mod slow;
 mod stats;
+mod stores;
 mod tags;
 mod transactions;

@@ -9,7 +9,11 @@ use tokio::time::{Instant, sleep};
 
 /// Counts the round trips that the proxied cache makes about `keys` during `call`.
 async fn trips(link: &Linked, keys: &str, call: impl Future) -> usize {
-    let counted = link.proxy.round_trips(keys, link.proxied.scope(call));
+    let call_and_its_store = async {
+        link.proxied.scope(call).await;
+        link.proxied.peek::<u8>("unused").await.unwrap();
+    };
+    let counted = link.proxy.round_trips(keys, call_and_its_store);
     counted.await.1
 }
 

@@ -68,6 +68,13 @@ fn unusable_certificates_fail_at_once() {
 }
 
 #[test]
+fn a_url_that_turns_verification_off_is_refused() {
+    let server = Authority::generate().server(&[]);
+    let cache = patient().redis(format!("{}/#insecure", over_tls(&server.url())));
+    assert!(matches!(cache, Err(Error::Url(cause)) if cause.contains("tls_root_certificates")));
+}
+
+#[test]
 fn certificates_with_a_plain_url_fail_rather_than_go_unused() {
     let authority = Authority::generate();
     let (server, builder) = (authority.server(&[]), authority.admit(patient()));

@@ -46,7 +46,7 @@ fn hits_go_on_while_misses_are_not_stored() {
         make_room(server);
         here.ready().await.unwrap();
         assert_current(here, db, 4).await;
-        assert_eq!(stored(there, 4).await, db.row(4));
+        assert_eq!(stored(here, 4).await, db.row(4));
     });
 }
 

@@ -1,11 +1,13 @@
 //! One cache, and tokio runtimes that come, go, block and sit idle.
 
+use std::ops::Range;
 use std::thread;
 use std::time::Duration;
 
 use cache_runtime::{Builder, Cache};
-use cache_tests::shops::{SHOP, held, save_shop, shop, stored, until_local};
+use cache_tests::shops::{SHOP, held, remote_shop, save_shop, shop, stored, until_local};
 use cache_tests::{Db, Server, connected, eventually, patient, soon, start};
+use futures_util::future::{join, join_all};
 use tokio::runtime::Runtime;
 
 use crate::scene::{assert_current, connections, runtime};
@@ -21,14 +23,7 @@ fn set_up(builder: Builder) -> (Server, Cache, &'static Db) {
 fn runtime_with_a_copy(server: &Server, cache: &Cache, db: &Db) -> Runtime {
     let runtime = runtime();
     runtime.block_on(async {
-        // Connections are listed oldest first, so the runtime's follows that of the cache's thread.
-        eventually(async || {
-            cache.evict("shop:1").await.unwrap();
-            let clients: String = server.query(&["CLIENT", "LIST"]);
-            let own = clients.lines().nth(1);
-            own.is_some_and(|client| client.contains("cmd=evalsha"))
-        })
-        .await;
+        server.await_own_connection(cache).await;
         until_local(cache, || shop(db, 1)).await;
     });
     runtime
@@ -149,4 +144,36 @@ fn many_runtimes_get_a_bounded_number_of_connections_and_dead_ones_keep_none() {
     }
     drop(runtimes);
     runtime().block_on(async { eventually(async || connections(&server) == 1).await });
+}
+
+/// Runs `calls` on a runtime that then stands still, and checks that shops `ids` reach Redis.
+fn assert_stored_after<F: Future>(ids: Range<u64>, calls: impl FnOnce(&'static Db) -> F) {
+    let (server, cache, db) = set_up(patient().lock_ttl(Duration::from_hours(1)));
+    let stopped = runtime();
+    stopped.block_on(async {
+        cache.scope(remote_shop(db, 0)).await.unwrap();
+        server.await_own_connection(&cache).await;
+        cache.scope(calls(db)).await;
+    });
+    let loads = db.loads.count();
+    runtime().block_on(async {
+        let there = connected(patient().redis(server.url()).unwrap()).await;
+        for id in ids {
+            eventually(async || stored(&there, id).await == db.row(id)).await;
+            soon(assert_current(&cache, db, id)).await;
+        }
+    });
+    assert_eq!(db.loads.count(), loads);
+}
+
+#[test]
+fn a_miss_is_stored_although_its_runtime_never_runs_again() {
+    assert_stored_after(1..2, |db| shop(db, 1));
+}
+
+#[test]
+fn concurrent_misses_are_too_although_the_last_caller_stores_nothing() {
+    assert_stored_after(1..10, |db| {
+        join(join_all((1..10).map(|id| shop(db, id))), remote_shop(db, 0))
+    });
 }

@@ -1,19 +1,28 @@
 //! Callers' steps, cut and merged into round trips of a good size.
 
+use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
+use super::burst::burst;
 use super::exchange::{Exchange, Health};
-use crate::store::{Action, Op, Outcome};
+use crate::store::{Action, Answer, Op, Reply, Steps};
+use crate::time::Instant;
 
 /// A round trip stops growing at these sizes, so that no script stalls Redis.
 const MOST_STEPS: usize = 256;
 const MOST_BYTES: usize = 512 << 10;
 
-type Asker = oneshot::Sender<Vec<Outcome>>;
-
 pub(super) struct Request {
-    pub(super) ops: Vec<Op>,
-    pub(super) asker: Option<Asker>,
+    pub(super) ops: Steps,
+    pub(super) asker: Asker,
+}
+
+/// Who gets the reply.
+pub(super) enum Asker {
+    Waiting(oneshot::Sender<Reply>),
+    /// The caller has returned, and left this to deal with it.
+    Gone(Box<dyn FnOnce(Reply) + Send>),
+    Nobody,
 }
 
 #[derive(Default)]
@@ -21,16 +30,19 @@ pub(super) struct Batch {
     ops: Vec<Op>,
     bytes: usize,
     /// Who asked for how many of the steps, in order.
-    askers: Vec<(Option<Asker>, usize)>,
+    askers: Vec<(Asker, usize)>,
+}
+
+pub(super) fn payload_len(ops: &[Op]) -> usize {
+    ops.iter().map(Op::payload_len).sum()
 }
 
 pub(super) fn fits_one_trip(ops: &[Op]) -> bool {
-    ops.len() == 1
-        || (ops.len() <= MOST_STEPS && ops.iter().map(Op::payload_len).sum::<usize>() <= MOST_BYTES)
+    ops.len() == 1 || (ops.len() <= MOST_STEPS && payload_len(ops) <= MOST_BYTES)
 }
 
 /// Calls `send` with pieces that each fit a round trip.
-pub(super) fn split(ops: Vec<Op>, mut send: impl FnMut(Vec<Op>)) {
+pub(super) fn split(ops: Steps, mut send: impl FnMut(Steps)) {
     if fits_one_trip(&ops) {
         return send(ops);
     }
@@ -40,7 +52,7 @@ pub(super) fn split(ops: Vec<Op>, mut send: impl FnMut(Vec<Op>)) {
         while let Some(op) = ops.next_if(|_| !piece.is_full()) {
             piece.push(op);
         }
-        send(piece.ops);
+        send(piece.ops.into());
     }
 }
 
@@ -54,10 +66,6 @@ impl Batch {
         self.ops.len()
     }
 
-    pub(super) fn is_shared(&self) -> bool {
-        self.askers.len() > 1
-    }
-
     pub(super) fn is_full(&self) -> bool {
         self.ops.len() >= MOST_STEPS || self.bytes >= MOST_BYTES
     }
@@ -65,7 +73,7 @@ impl Batch {
     pub(super) fn add(&mut self, Request { ops, asker }: Request) {
         // A cancelled caller's claim would outlive the release that its guard has sent.
         let claims = || ops.iter().any(|op| matches!(op.action, Action::Claim { .. }));
-        if !(asker.as_ref().is_some_and(Asker::is_closed) && claims()) {
+        if !(matches!(&asker, Asker::Waiting(asker) if asker.is_closed()) && claims()) {
             self.askers.push((asker, ops.len()));
             for op in ops {
                 self.push(op);
@@ -73,14 +81,39 @@ impl Batch {
         }
     }
 
-    pub(super) async fn run(self, mut exchange: Exchange<'_>) -> Health {
-        let (outcomes, health) = exchange.run(&self.ops).await;
-        let mut outcomes = outcomes.into_iter();
+    pub(super) async fn run(mut self, mut exchange: Exchange<'_>) -> Health {
+        let (tracks, watches) = (exchange.connection.tracks(), &exchange.shared.local.watches);
+        let watch = |op: &mut Op| {
+            op.limit_to(tracks);
+            op.track.then(|| watches.watch(&op.key))
+        };
+        let watches: Vec<_> = self.ops.iter_mut().map(watch).collect();
+        let sent = Instant::now();
+        let (outcomes, health) = exchange.run(&self.ops, sent).await;
+        drop(self.ops);
+        let mut answers =
+            outcomes.into_iter().zip(watches).map(|(outcome, watch)| Answer { outcome, watch });
+        let mut deliveries = SmallVec::<[_; 1]>::with_capacity(self.askers.len());
         for (asker, steps) in self.askers {
-            let outcomes = outcomes.by_ref().take(steps).collect();
-            if let Some(asker) = asker {
-                _ = asker.send(outcomes);
+            let mut reply = Reply::new(answers.by_ref().take(steps).collect(), sent);
+            let is_watched = reply.answers.iter().any(|answer| answer.watch.is_some());
+            reply.lease = is_watched.then(|| exchange.lease.clone());
+            match asker {
+                Asker::Waiting(asker) => deliveries.push((asker, reply)),
+                Asker::Gone(then) => then(reply),
+                Asker::Nobody => {}
             }
+        }
+        let is_crowd = deliveries.len() > 1;
+        let deliver = move || {
+            for (asker, reply) in deliveries {
+                _ = asker.send(reply);
+            }
+        };
+        if is_crowd {
+            burst(deliver);
+        } else {
+            deliver();
         }
         health
     }

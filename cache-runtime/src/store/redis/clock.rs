@@ -48,6 +48,8 @@ impl Clock {
         let (earliest, latest) = (time - self.micros(Instant::now()), time - self.micros(sent));
         let offset = self.offset.load(Ordering::Relaxed).max(earliest).min(latest);
         self.offset.store(offset, Ordering::Relaxed);
+        // A sample that was not asked for makes the next one needless.
+        self.samples.admits();
         Ok(())
     }
 

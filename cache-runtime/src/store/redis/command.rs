@@ -6,8 +6,9 @@ use std::time::Duration;
 use redis::{Cmd, Value};
 use smallvec::{SmallVec, smallvec};
 
-use super::script::{BLOOM, CLAIM, MARK, Naming, SWAP};
+use super::script::{BLOOM, CLAIM, FILL, MARK, Naming, SWAP};
 use crate::bloom::Layout;
+use crate::entry::Entry;
 use crate::key::Member;
 use crate::name;
 use crate::store::{Action, BloomStep, Change, Expect, Fault, MarkStep, Op, Outcome};
@@ -19,6 +20,10 @@ use crate::time::millis;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Family {
     Swap {
+        track: bool,
+    },
+    /// The swaps that put a value with an expiry in place of a lock.
+    Fill {
         track: bool,
     },
     Mark,
@@ -65,6 +70,11 @@ pub(super) fn group(ops: &[Op], tracks: bool, is_primary: bool) -> Vec<Group> {
                 add(read, place);
                 add(Family::Claim, place);
             }
+            Action::Swap { expected, change: Change::Set { life: Some(_), .. } }
+                if matches!(Entry::parse(expected), Entry::Lock(_)) =>
+            {
+                add(Family::Fill { track: *track }, place)
+            }
             Action::Swap { .. } => add(Family::Swap { track: *track }, place),
             Action::Mark { .. } => add(Family::Mark, place),
             Action::Bloom(BloomStep::Test(_)) => add(Family::BloomTest, place),
@@ -77,21 +87,31 @@ pub(super) fn group(ops: &[Op], tracks: bool, is_primary: bool) -> Vec<Group> {
 
 impl Group {
     pub(super) fn is_tracked(&self) -> bool {
-        matches!(self.family, Family::Read { track: true } | Family::Swap { track: true })
+        matches!(
+            self.family,
+            Family::Read { track: true }
+                | Family::Swap { track: true }
+                | Family::Fill { track: true }
+        )
     }
 
     /// Whether only a primary answers this without an error.
     pub(super) fn needs_primary(&self) -> bool {
         matches!(
             self.family,
-            Family::Swap { .. } | Family::Mark | Family::Claim | Family::ClaimOrRead
+            Family::Swap { .. }
+                | Family::Fill { .. }
+                | Family::Mark
+                | Family::Claim
+                | Family::ClaimOrRead
         )
     }
 
     pub(super) fn command(&self, ops: &[Op], prefix: &[u8], naming: Naming) -> Cmd {
         let ops = || self.places.iter().map(|place| &ops[*place]);
         let count = self.places.len();
-        let mut command = Cmd::with_capacity(4 + 5 * count, 64 + 128 * count);
+        let payload: usize = ops().map(Op::payload_len).sum();
+        let mut command = Cmd::with_capacity(4 + 5 * count, 64 + 96 * count + payload);
         let mut scratch = SmallVec::<[u8; 128]>::new();
         let mut add_key = |command: &mut Cmd, key: &[u8]| {
             scratch.clear();
@@ -121,6 +141,7 @@ impl Group {
             }
             (Family::Claim | Family::ClaimOrRead, _) => CLAIM.start(&mut command, naming, count),
             (Family::Swap { .. }, _) => SWAP.start(&mut command, naming, count),
+            (Family::Fill { .. }, _) => FILL.start(&mut command, naming, count),
             (Family::Mark, _) => MARK.start(&mut command, naming, count),
             (Family::Read { .. } | Family::Bloom | Family::BloomTest, _) => {
                 // Unlike GET, this answers nil for a key of another type.
@@ -129,9 +150,9 @@ impl Group {
         }
         ops().for_each(|op| add_key(&mut command, &op.key));
         if !matches!(self.family, Family::Read { .. }) {
-            ops().for_each(|op| script_arguments(&mut command, &op.action));
+            ops().for_each(|op| script_arguments(&mut command, self.family, &op.action));
         }
-        if let Family::Swap { track } = self.family {
+        if let Family::Swap { track } | Family::Fill { track } = self.family {
             command.arg(track);
         }
         command
@@ -173,6 +194,10 @@ impl Group {
                 outcomes[self.places[0]] = Outcome::Found(entry);
                 return Ok(());
             }
+            (Family::Fill { .. }, Value::Array(rejected)) => {
+                let verdict = |index| b'1' - u8::from(rejected.contains(&Value::Int(index)));
+                (0..).map(verdict).take(count).collect()
+            }
             (_, Value::BulkString(verdicts)) if verdicts.len() == count => verdicts.into(),
             (Family::Claim, Value::ServerError(error)) if error.code() == "OOM" => {
                 smallvec![b'!'; count]
@@ -210,7 +235,7 @@ fn found(entry: Value) -> Outcome {
     }
 }
 
-fn script_arguments(command: &mut Cmd, action: &Action) {
+fn script_arguments(command: &mut Cmd, family: Family, action: &Action) {
     let (head, step, bytes, life): (&[u8], _, &[u8], Option<Duration>) = match action {
         Action::Claim { head, life, .. } => {
             command.arg(&head[..]).arg(millis(*life));
@@ -229,7 +254,11 @@ fn script_arguments(command: &mut Cmd, action: &Action) {
         },
         Action::Get | Action::Bloom(_) => return,
     };
-    command.arg(head).arg(step).arg(bytes).arg(life.map_or(0, millis));
+    command.arg(head);
+    if !matches!(family, Family::Fill { .. }) {
+        command.arg(step);
+    }
+    command.arg(bytes).arg(life.map_or(0, millis));
 }
 
 fn bloom_arguments<'a>(

@@ -1,18 +1,18 @@
 //! One connection to a server or a cluster, and what it can do.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
+use futures_util::{FutureExt, TryFutureExt};
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, FromRedisValue, ProtocolVersion, PushInfo, PushKind,
-    RedisError, RedisResult, Value,
+    AsyncConnectionConfig, Cmd, ConnectionAddr, FromRedisValue, ProtocolVersion, PushInfo,
+    PushKind, RedisError, Value,
 };
-use tokio::sync::Notify;
 
-use super::Shared;
 use super::script::Script;
+use super::{Endpoint, Shared};
 use crate::store::Fault;
 
 #[derive(Clone)]
@@ -20,11 +20,29 @@ pub(super) enum Connection {
     Server {
         connection: MultiplexedConnection,
         tracks: bool,
-        /// Hears when the connection closes, but only under RESP3.
-        closed: Arc<Notify>,
     },
     #[cfg(feature = "cluster")]
     Cluster(super::cluster::Nodes),
+}
+
+/// Reads and writes a connection's socket. Commands get replies only while it runs.
+pub(super) struct Driver(MaybeDone<BoxFuture<'static, ()>>);
+
+impl Driver {
+    pub(super) fn new(driver: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(maybe_done(driver.boxed()))
+    }
+
+    pub(super) async fn during<T>(
+        &mut self,
+        work: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        tokio::select! {
+            biased;
+            output = work => output,
+            () = &mut self.0 => Err("the connection was closed".into()),
+        }
+    }
 }
 
 /// Why a command got no reply at all.
@@ -51,30 +69,21 @@ impl NoReply {
 
 impl Connection {
     /// Connects with tracking if the server has it. The connection lives on the current runtime.
-    pub(super) async fn open(client: &Client, shared: &Shared) -> Result<Self, Fault> {
-        let attempts = async {
-            if let Ok(connection) = Self::open_resp3(client, shared).await {
-                return Ok(connection);
-            }
-            let config = untimed();
-            let plain = speaking(ProtocolVersion::RESP2, client)?
-                .get_multiplexed_async_connection_with_config(&config)
-                .await?;
-            // The server may only just have come up, and RESP2 would then last for no reason.
-            let again = Self::open_resp3(client, shared).await;
-            Ok(again.unwrap_or(Self::Server {
-                connection: plain,
-                tracks: false,
-                closed: Arc::default(),
-            }))
-        };
-        attempts.await.map_err(|error| describe(&error, client))
+    pub(super) async fn open(
+        endpoint: &Endpoint,
+        shared: &Shared,
+    ) -> Result<(Self, Driver), Fault> {
+        if let Ok(opened) = Self::open_resp3(endpoint, shared).await {
+            return Ok(opened);
+        }
+        let (connection, driver) = handshake(endpoint, ProtocolVersion::RESP2, untimed()).await?;
+        // The server may only just have come up, and RESP2 would then last for no reason.
+        let again = Self::open_resp3(endpoint, shared).await;
+        Ok(again.unwrap_or((Self::Server { connection, tracks: false }, driver)))
     }
 
-    async fn open_resp3(client: &Client, shared: &Shared) -> RedisResult<Self> {
-        let closed = Arc::new(Notify::new());
-        let (local, prefix, on_close) =
-            (shared.local.clone(), shared.prefix.clone(), closed.clone());
+    async fn open_resp3(endpoint: &Endpoint, shared: &Shared) -> Result<(Self, Driver), Fault> {
+        let (local, prefix) = (shared.local.clone(), shared.prefix.clone());
         // This runs inline and in wire order, which the lease depends on.
         let config = untimed().set_push_sender(move |push: PushInfo| {
             match (push.kind, push.data.first()) {
@@ -86,14 +95,13 @@ impl Connection {
                     }
                 }
                 (PushKind::Invalidate, _) => local.clear(),
-                (PushKind::Disconnection, _) => on_close.notify_one(),
+
                 _ => {}
             }
             Ok::<(), ()>(())
         });
-        let mut connection = speaking(ProtocolVersion::RESP3, client)?
-            .get_multiplexed_async_connection_with_config(&config)
-            .await?;
+        let (mut connection, mut driver) =
+            handshake(endpoint, ProtocolVersion::RESP3, config).await?;
         // Not NOLOOP: that also hides the keys that our own commands push out of a full Redis.
         let mut setup = redis::pipe();
         setup.cmd("CLIENT").arg(&["TRACKING", "ON", "OPTIN"]);
@@ -101,9 +109,11 @@ impl Connection {
         for load in Script::load_all() {
             setup.add_command(load);
         }
-        let replies = connection.req_packed_commands(&setup, 0, setup.len()).await?;
+        let replies = connection.req_packed_commands(&setup, 0, setup.len());
+        let replies =
+            driver.during(replies.map_err(|error| describe(&error, endpoint.info.addr()))).await?;
         let tracks = replies.starts_with(&[Value::Okay, Value::Okay]);
-        Ok(Self::Server { connection, tracks, closed })
+        Ok((Self::Server { connection, tracks }, driver))
     }
 
     /// A cluster's node would refuse most keys, and every command that names several. A server
@@ -125,15 +135,6 @@ impl Connection {
 
     pub(super) fn is_cluster(&self) -> bool {
         !matches!(self, Self::Server { .. })
-    }
-
-    /// Under RESP2 this never ends, and the next command finds out.
-    pub(super) async fn closed(&self) {
-        match self {
-            Self::Server { closed, .. } => closed.notified().await,
-            #[cfg(feature = "cluster")]
-            Self::Cluster(_) => std::future::pending().await,
-        }
     }
 
     /// One reply per command. The server's refusals are replies too.
@@ -202,17 +203,26 @@ pub(super) fn untimed() -> AsyncConnectionConfig {
     AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None)
 }
 
-fn speaking(protocol: ProtocolVersion, client: &Client) -> RedisResult<Client> {
-    let info = client.get_connection_info().clone();
-    let settings = info.redis_settings().clone().set_protocol(protocol).set_skip_set_lib_name();
-    Client::open(info.set_redis_settings(settings))
+async fn handshake(
+    endpoint: &Endpoint,
+    protocol: ProtocolVersion,
+    config: AsyncConnectionConfig,
+) -> Result<(MultiplexedConnection, Driver), Fault> {
+    let settings =
+        endpoint.info.redis_settings().clone().set_protocol(protocol).set_skip_set_lib_name();
+    let opened = async {
+        MultiplexedConnection::new_with_config(&settings, endpoint.dial().await?, config).await
+    };
+    let (connection, driver) =
+        opened.await.map_err(|error| describe(&error, endpoint.info.addr()))?;
+    Ok((connection, Driver::new(driver)))
 }
 
 /// A server that does not know a command echoes its arguments, a password among them.
-pub(super) fn describe(error: &RedisError, client: &Client) -> Fault {
+pub(super) fn describe(error: &RedisError, address: &ConnectionAddr) -> Fault {
     let refusals = error.clone().into_server_errors();
     let first = refusals.as_deref().and_then(<[_]>::first);
     let text = first.map_or_else(|| error.to_string(), |(_, refusal)| refusal.to_string());
     let cause = text.split(", with args beginning").next().unwrap_or(&text);
-    format!("{}: {cause}", client.get_connection_info().addr()).into()
+    format!("{address}: {cause}").into()
 }

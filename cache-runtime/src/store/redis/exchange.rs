@@ -1,5 +1,7 @@
 //! One round trip on a connection, and what it showed of the connection's health.
 
+use std::sync::Arc;
+
 use redis::{ServerErrorKind, Value};
 
 use super::Shared;
@@ -24,13 +26,12 @@ pub(super) enum Health {
 
 pub(super) struct Exchange<'a> {
     pub(super) connection: &'a mut Connection,
-    pub(super) lease: &'a Lease,
+    pub(super) lease: &'a Arc<Lease>,
     pub(super) shared: &'a Shared,
 }
 
 impl Exchange<'_> {
-    pub(super) async fn run(&mut self, ops: &[Op]) -> (Vec<Outcome>, Health) {
-        let sent = Instant::now();
+    pub(super) async fn run(&mut self, ops: &[Op], sent: Instant) -> (Vec<Outcome>, Health) {
         let groups = command::group(ops, self.connection.tracks(), self.lease.lasts_past(sent));
         let mut replies = self.send(groups.iter(), ops, Naming::ByHash).await;
         if replies.iter().any(lacks_script) {
@@ -96,8 +97,7 @@ impl Exchange<'_> {
         let command = Clock::command(&self.heartbeat_key());
         let time = self.connection.send_one(command, self.shared.timeout).await;
         self.shared.clock.sample(sent, time.map_err(|no_reply| no_reply.fault())?)?;
-        // Spends the current allowance, as this was the sample.
-        self.shared.clock.wants_sample();
+
         match self.heartbeat().await {
             Health::Good => Ok(()),
             Health::Broken(fault) => Err(fault),

@@ -1,65 +1,53 @@
-//! The callers' end of a connection. A lone caller makes its own round trip, which spares it two
-//! task switches. Concurrent callers go through the [`Queue`], which merges their steps.
+//! The callers' end of a connection. Their steps go through the [`Queue`], which merges them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use parking_lot::Mutex;
-use smallvec::SmallVec;
+use futures_util::FutureExt;
 use tokio::runtime;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Shared;
-use super::batch::{self, Request};
-use super::connection::Connection;
-use super::exchange::{Exchange, Health};
+use super::batch::{self, Asker, Request};
+use super::pump::Pump;
 use super::queue::Queue;
 use crate::local::Lease;
-use crate::store::{Op, Outcome};
+use crate::store::{Reply, Steps};
 
 /// Dropping it closes the connection once the queue is empty.
 pub(super) struct Link {
-    /// Callers bound this queue: each awaits its reply, or is a guard that sends once.
+    /// Callers bound this queue: each awaits its reply, or sends once after it has had one.
     requests: mpsc::UnboundedSender<Request>,
     line: Arc<Line>,
+    /// Runs the queue of a lane. Only the lane's own runtime is given its link.
+    pump: Option<Arc<Pump>>,
+    /// Whether steps whose callers have returned may still be in the queue.
+    has_orphans: AtomicBool,
 }
 
 /// What both ends of a link share.
 pub(super) struct Line {
     pub(super) lease: Arc<Lease>,
-    /// Whether the queue has had no work for more than one caller of late.
-    pub(super) is_quiet: AtomicBool,
-    /// A handle to the connection, unless a caller has it or the link has ended.
-    pub(super) spare: Mutex<Option<Connection>>,
-    /// How callers' own round trips went wrong.
-    troubles: mpsc::UnboundedSender<Health>,
+    /// The callers that have asked, and not yet taken their replies.
+    pub(super) waiting: AtomicUsize,
 }
 
-/// A caller's steps, on their way.
-pub(super) enum Trip {
-    Own { loan: Loan, ops: Vec<Op> },
-    Queued(SmallVec<[(oneshot::Receiver<Vec<Outcome>>, usize); 1]>),
-}
+/// Counts its caller as waiting, until it is handed in or dropped.
+struct Ticket(Option<Arc<Link>>);
 
-/// The spare handle, out with a caller.
-pub(super) struct Loan {
-    connection: Option<Connection>,
-    line: Arc<Line>,
-    is_answered: bool,
-}
+/// A link whose callers need not await their replies.
+pub(crate) struct Express(Arc<Link>);
 
 impl Link {
     pub(super) fn new(driver: Option<runtime::Id>) -> (Self, Queue) {
         let (requests, queued) = mpsc::unbounded_channel();
-        let (troubles, reported) = mpsc::unbounded_channel();
-        let lease = Arc::new(Lease::new(driver));
-        let line = Arc::new(Line {
-            lease,
-            is_quiet: AtomicBool::new(true),
-            spare: Mutex::new(None),
-            troubles,
-        });
-        (Self { requests, line: line.clone() }, Queue::new(queued, reported, line))
+        let line = Arc::new(Line { lease: Arc::new(Lease::new(driver)), waiting: 0.into() });
+        let link = Self { requests, line: line.clone(), pump: None, has_orphans: false.into() };
+        (link, Queue::new(queued, line))
+    }
+
+    pub(super) fn pumped_by(self, pump: Arc<Pump>) -> Self {
+        Self { pump: Some(pump), ..self }
     }
 
     pub(super) fn lease(&self) -> &Arc<Lease> {
@@ -70,76 +58,82 @@ impl Link {
         self.requests.is_closed()
     }
 
-    pub(super) fn ask(&self, ops: Vec<Op>) -> Trip {
-        if self.line.is_quiet.load(Ordering::Relaxed)
-            && batch::fits_one_trip(&ops)
-            && let connection @ Some(_) = self.line.spare.lock().take()
-        {
-            return Trip::Own {
-                loan: Loan { connection, line: self.line.clone(), is_answered: false },
-                ops,
-            };
-        }
-        let mut pieces = SmallVec::new();
-        batch::split(ops, |ops| {
-            let (asker, reply) = oneshot::channel();
-            pieces.push((reply, ops.len()));
-            _ = self.requests.send(Request { ops, asker: Some(asker) });
-        });
-        Trip::Queued(pieces)
+    /// Sends steps that fit one round trip.
+    pub(super) fn ask(self: Arc<Self>, ops: Steps) -> impl Future<Output = Reply> {
+        let (steps, (asker, reply)) = (ops.len(), oneshot::channel());
+        let is_alone = self.line.waiting.fetch_add(1, SeqCst) == 0;
+        self.submit(Request { ops, asker: Asker::Waiting(asker) }, is_alone);
+        let ticket = Ticket(Some(self));
+        reply.map(move |reply| {
+            ticket.hand_in();
+            reply.unwrap_or_else(|_| {
+                Reply::failed(steps, &"the connection stopped answering".into())
+            })
+        })
     }
 
-    pub(super) fn tell(&self, ops: Vec<Op>) {
-        // So that this caller's next step does not overtake these.
-        self.line.is_quiet.store(false, Ordering::Relaxed);
-        batch::split(ops, |ops| {
-            _ = self.requests.send(Request { ops, asker: None });
-        });
+    pub(super) fn tell(&self, ops: Steps) {
+        batch::split(ops, |ops| self.submit(Request { ops, asker: Asker::Nobody }, false));
+    }
+
+    pub(super) fn express(self: Arc<Self>) -> Option<Express> {
+        self.pump.is_some().then_some(Express(self))
+    }
+
+    /// A lone caller writes to the socket itself. Others leave that to the queue's task.
+    fn submit(&self, request: Request, is_alone: bool) {
+        let send = || _ = self.requests.send(request);
+        match &self.pump {
+            Some(pump) if is_alone => pump.feed(send),
+            _ => send(),
+        }
+    }
+
+    fn write_orphans(&self) {
+        if self.has_orphans.load(SeqCst)
+            && self.has_orphans.swap(false, SeqCst)
+            && let Some(pump) = &self.pump
+        {
+            pump.feed(|| {});
+        }
     }
 }
 
-impl Trip {
-    pub(super) async fn outcomes(self, shared: &Shared) -> Vec<Outcome> {
-        match self {
-            Self::Own { loan, ops } => Box::pin(loan.run(ops, shared)).await,
-            Self::Queued(pieces) => {
-                let mut all = Vec::new();
-                for (reply, steps) in pieces {
-                    let dropped =
-                        |_| vec![Outcome::Failed("the connection stopped answering".into()); steps];
-                    let outcomes = reply.await.unwrap_or_else(dropped);
-                    if all.is_empty() {
-                        all = outcomes;
-                    } else {
-                        all.extend(outcomes);
-                    }
-                }
-                all
+impl Ticket {
+    fn hand_in(mut self) {
+        if let Some(link) = self.stop_waiting() {
+            link.write_orphans();
+        }
+    }
+
+    /// Returns the link if nobody else is waiting on it.
+    fn stop_waiting(&mut self) -> Option<Arc<Link>> {
+        self.0.take().filter(|link| link.line.waiting.fetch_sub(1, SeqCst) == 1)
+    }
+}
+
+/// It writes nothing, as its runtime may be shutting down.
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.stop_waiting();
+    }
+}
+
+impl Express {
+    /// The steps are written to the socket before this returns, or else before the last caller that
+    /// is waiting on this link does. So a program that stops calling has left nothing unsent.
+    ///
+    /// `then` gets their reply on the queue's task, or is dropped if the connection is lost.
+    pub(crate) fn send(self, ops: Steps, then: impl FnOnce(Reply) + Send + 'static) {
+        let Self(link) = self;
+        let is_alone = || link.line.waiting.load(SeqCst) == 0;
+        let was_alone = is_alone();
+        link.submit(Request { ops, asker: Asker::Gone(Box::new(then)) }, was_alone);
+        if !was_alone {
+            link.has_orphans.store(true, SeqCst);
+            if is_alone() {
+                link.write_orphans();
             }
         }
-    }
-}
-
-impl Loan {
-    async fn run(mut self, ops: Vec<Op>, shared: &Shared) -> Vec<Outcome> {
-        let connection = self.connection.as_mut().expect("it is returned only on drop");
-        let (outcomes, health) =
-            Exchange { connection, lease: &self.line.lease, shared }.run(&ops).await;
-        self.is_answered = true;
-        if !matches!(health, Health::Good) {
-            _ = self.line.troubles.send(health);
-        }
-        outcomes
-    }
-}
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        if !self.is_answered {
-            // Callers that give up before the timeout would otherwise hide a silent server.
-            self.line.lease.want_heartbeat();
-        }
-        let mut spare = self.line.spare.lock();
-        *spare = self.connection.take().filter(|_| !self.line.lease.has_ended());
     }
 }

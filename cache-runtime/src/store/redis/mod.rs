@@ -2,13 +2,16 @@
 
 mod address;
 mod batch;
+mod burst;
 mod clock;
 #[cfg(feature = "cluster")]
 pub(crate) mod cluster;
 mod command;
 mod connection;
+mod endpoint;
 mod exchange;
 mod link;
+mod pump;
 mod queue;
 mod routes;
 mod scan;
@@ -16,21 +19,26 @@ mod script;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod supervisor;
+mod tls;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::stream::BoxStream;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{SetOnce, oneshot};
 
-pub(crate) use self::address::{Tls, parse};
+pub(crate) use self::address::parse;
 use self::clock::Clock;
+pub(crate) use self::endpoint::Endpoint;
+pub(crate) use self::link::Express;
 use self::routes::Routes;
 #[cfg(feature = "sentinel")]
 pub(crate) use self::sentinel::Sentinels;
 pub(crate) use self::supervisor::Deployment;
-use super::{Answer, Fault, Op, Outcome, Reply};
+pub(crate) use self::tls::Tls;
+use super::{Fault, Op, Reply, Steps};
 use crate::engine::Settings;
 use crate::local::Local;
 use crate::name::Name;
@@ -41,6 +49,9 @@ use crate::{Error, Mode};
 
 /// Connecting takes several round trips, and maybe DNS and TLS, so it gets this much more time.
 const CONNECT_ALLOWANCE: Duration = Duration::from_secs(1);
+
+/// A quiet socket takes this much at once.
+const EXPRESS_BYTES: usize = 8 << 10;
 
 pub(crate) struct RedisStore {
     shared: Arc<Shared>,
@@ -85,35 +96,40 @@ impl RedisStore {
         Ok(Self { shared, runtime, _stop: stop })
     }
 
-    pub(super) async fn run(&self, mut ops: Vec<Op>) -> Reply {
-        if !self.shared.first_attempt.initialized() {
-            _ = Box::pin(tokio::time::timeout(self.shared.timeout, self.first_attempt())).await;
+    pub(super) fn run(&self, ops: Steps) -> impl Future<Output = Reply> {
+        match self.shared.link() {
+            Ok(link) if batch::fits_one_trip(&ops) => link.ask(ops).left_future(),
+            _ => self.run_in_pieces(ops).boxed().right_future(),
         }
-        let (steps, sent) = (ops.len(), Instant::now());
-        let routed = self.shared.route(|link, tracks| {
-            let unanswered = |op: &mut Op| {
-                op.limit_to(tracks);
-                let watch = op.track.then(|| self.shared.local.watches.watch(&op.key));
-                Answer { outcome: Outcome::Absent, watch }
-            };
-            let answers: Vec<_> = ops.iter_mut().map(unanswered).collect();
-            let lease = ops.iter().any(|op| op.track).then(|| link.lease().clone());
-            (Reply { lease, ..Reply::new(answers, sent) }, link.ask(ops))
-        });
-        let (mut reply, trip) = match routed {
-            Ok(routed) => routed,
-            Err(fault) => return Reply::unsent(steps, &fault),
-        };
-        for (outcome, answer) in
-            trip.outcomes(&self.shared).await.into_iter().zip(&mut reply.answers)
-        {
-            answer.outcome = outcome;
-        }
-        reply
     }
 
-    pub(super) fn send(&self, ops: Vec<Op>) {
-        _ = self.shared.route(|link, _| link.tell(ops));
+    async fn run_in_pieces(&self, ops: Steps) -> Reply {
+        if !self.shared.first_attempt.initialized() {
+            _ = tokio::time::timeout(self.shared.timeout, self.first_attempt()).await;
+        }
+        let mut whole = Reply::new(smallvec::SmallVec::with_capacity(ops.len()), Instant::now());
+        let mut pieces = Vec::new();
+        match self.shared.link() {
+            Ok(link) => batch::split(ops, |ops| pieces.push(link.clone().ask(ops))),
+            Err(fault) => return Reply::unsent(ops.len(), &fault),
+        }
+        for piece in pieces {
+            let piece = piece.await;
+            whole.answers.extend(piece.answers);
+            whole.lease = whole.lease.or(piece.lease);
+        }
+        whole
+    }
+
+    pub(super) fn send(&self, ops: Steps) {
+        if let Ok(link) = self.shared.link() {
+            link.tell(ops);
+        }
+    }
+
+    pub(super) fn express(&self, ops: &[Op]) -> Option<Express> {
+        let is_small = batch::fits_one_trip(ops) && batch::payload_len(ops) <= EXPRESS_BYTES;
+        is_small.then(|| self.shared.link().ok()?.express())?
     }
 
     pub(super) fn scan(&self) -> BoxStream<'_, Result<Vec<Name>, Fault>> {

@@ -29,19 +29,14 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// Dropping it fails whatever is queued.
 pub(super) struct Queue {
     requests: UnboundedReceiver<Request>,
-    troubles: UnboundedReceiver<Health>,
     line: Arc<Line>,
     strikes: u32,
     last_strike: Instant,
 }
 
 impl Queue {
-    pub(super) fn new(
-        requests: UnboundedReceiver<Request>,
-        troubles: UnboundedReceiver<Health>,
-        line: Arc<Line>,
-    ) -> Self {
-        Self { requests, troubles, line, strikes: 0, last_strike: Instant::now() }
+    pub(super) fn new(requests: UnboundedReceiver<Request>, line: Arc<Line>) -> Self {
+        Self { requests, line, strikes: 0, last_strike: Instant::now() }
     }
 
     pub(super) async fn greet(
@@ -62,13 +57,12 @@ impl Queue {
         on_doubt: impl Fn(),
     ) -> Result<(), Fault> {
         let line = self.line.clone();
-        let lease = &*line.lease;
-        *line.spare.lock() = Some(connection.clone());
+        let lease = &line.lease;
         let merges = !connection.is_cluster();
         let limit = if merges { TRIPS_IN_FLIGHT } else { CLUSTER_STEPS_IN_FLIGHT };
         let (mut trips, mut heartbeats) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let (mut in_flight, mut was_shared) = (0, false);
-        let mut closed = std::pin::pin!(connection.closed());
+        let mut in_flight = 0;
+
         let mut keep_alive = std::pin::pin!(tokio::time::sleep(KEEP_ALIVE));
         loop {
             let health = tokio::select! {
@@ -76,10 +70,8 @@ impl Queue {
                 Some(health) = heartbeats.next() => health,
                 Some((health, weight)) = trips.next() => {
                     in_flight -= weight;
-                    line.is_quiet.store(in_flight == 0 && !was_shared, Ordering::Relaxed);
                     health
                 }
-                Some(health) = self.troubles.recv() => health,
                 () = lease.heartbeat_wanted() => {
                     let mut connection = connection.clone();
                     heartbeats.push(async move { Exchange { connection: &mut connection, lease, shared }.heartbeat().await });
@@ -87,13 +79,12 @@ impl Queue {
                 }
                 request = self.requests.recv(), if in_flight < limit => {
                     let Some(request) = request else { break };
-                    line.is_quiet.store(false, Ordering::Relaxed);
-                    if merges && (was_shared || in_flight > 0) {
+                    if merges && line.waiting.load(Ordering::Relaxed) > 1  {
                         // Lets the callers that are ready to run join this round trip.
                         tokio::task::yield_now().await;
                     }
+
                     let batch = self.gather(request, merges);
-                    was_shared = batch.is_shared();
                     if batch.steps() > 0 {
                         let weight = if merges { 1 } else { batch.steps() };
                         in_flight += weight;
@@ -107,7 +98,6 @@ impl Queue {
                     lease.want_heartbeat();
                     continue;
                 }
-                () = &mut closed => return Err("the connection was closed".into()),
             };
             if self.is_new_strike(health)? {
                 // Whoever is queued has waited too.
@@ -156,6 +146,5 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         self.line.lease.end();
-        *self.line.spare.lock() = None;
     }
 }

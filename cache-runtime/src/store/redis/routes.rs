@@ -7,13 +7,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::Client;
+use futures_util::FutureExt;
 use tokio::runtime::{self, Handle};
 
-use super::Shared;
 use super::connection::Connection;
 use super::link::Link;
+use super::pump::Pump;
 use super::queue::Queue;
+use super::{Endpoint, Shared};
 use crate::local::Lease;
 use crate::store::Fault;
 use crate::time::Instant;
@@ -31,15 +32,15 @@ pub(super) enum Routes {
 }
 
 pub(super) struct Up {
-    pub(super) home: Link,
+    home: Arc<Link>,
     pub(super) connection: Connection,
-    /// Opens lanes. A cluster has none.
-    client: Option<Client>,
+    /// Where lanes connect. A cluster has none.
+    endpoint: Option<Endpoint>,
     lanes: foldhash::HashMap<runtime::Id, Lane>,
 }
 
 struct Lane {
-    link: Link,
+    link: Arc<Link>,
     opened: Instant,
 }
 
@@ -60,74 +61,74 @@ impl Routes {
 }
 
 impl Up {
-    pub(super) fn new(home: Link, connection: Connection, client: Option<Client>) -> Self {
-        Self { home, connection, client, lanes: foldhash::HashMap::default() }
+    pub(super) fn new(home: Link, connection: Connection, endpoint: Option<Endpoint>) -> Self {
+        Self { home: Arc::new(home), connection, endpoint, lanes: foldhash::HashMap::default() }
     }
 
-    fn link(&self, runtime: Option<runtime::Id>) -> &Link {
-        let lane = runtime.and_then(|runtime| self.lanes.get(&runtime)).map(|lane| &lane.link);
-        lane.filter(|link| link.lease().has_begun() && !link.is_closed()).unwrap_or(&self.home)
+    fn lane(&self, runtime: runtime::Id) -> Option<&Arc<Link>> {
+        let link = &self.lanes.get(&runtime)?.link;
+        (link.lease().has_begun() && !link.is_closed()).then_some(link)
     }
 
     fn wants_lane(&self, runtime: runtime::Id) -> bool {
         let has_room = || self.lanes.len() < MAX_LANES || self.lanes.values().any(Lane::is_spent);
-        self.client.is_some() && self.lanes.get(&runtime).map_or_else(has_room, Lane::is_spent)
+        self.endpoint.is_some() && self.lanes.get(&runtime).map_or_else(has_room, Lane::is_spent)
     }
 }
 
 impl Shared {
-    /// Calls `send` with the best link for this thread, and whether it tracks.
-    pub(super) fn route<T>(
-        self: &Arc<Self>,
-        send: impl FnOnce(&Link, bool) -> T,
-    ) -> Result<T, Fault> {
+    /// The best link for this thread.
+    pub(super) fn link(self: &Arc<Self>) -> Result<Arc<Link>, Fault> {
         let runtime = Handle::try_current().ok().map(|handle| handle.id());
         let runtime = runtime.filter(|runtime| Some(runtime) != self.home_runtime.get());
         let routes = self.routes.read();
         let up = routes.up()?;
-        let output = send(up.link(runtime), up.connection.tracks());
-        let lacking = runtime.filter(|runtime| up.wants_lane(*runtime));
+        if let Some(lane) = runtime.and_then(|runtime| up.lane(runtime)) {
+            return Ok(lane.clone());
+        }
+        let (home, lacking) = (up.home.clone(), runtime.filter(|runtime| up.wants_lane(*runtime)));
         drop(routes);
         if let Some(runtime) = lacking {
             self.open_lane(runtime);
         }
-        Ok(output)
+        Ok(home)
     }
 
     fn open_lane(self: &Arc<Self>, runtime: runtime::Id) {
         let mut routes = self.routes.write();
         if let Routes::Up(up) = &mut *routes
             && up.wants_lane(runtime)
-            && let Some(client) = up.client.clone()
+            && let Some(endpoint) = up.endpoint.clone()
         {
             let (link, queue) = Link::new(Some(runtime));
+            let (home, tracks) = (up.home.lease().clone(), up.connection.tracks());
+            let (pump, task) =
+                Pump::new(self.clone().drive_lane(endpoint, queue, home, tracks).boxed());
             up.lanes.retain(|_, lane| !lane.is_spent());
-            up.lanes.insert(runtime, Lane { link, opened: Instant::now() });
-            let driver = self.clone().drive_lane(
-                client,
-                queue,
-                up.home.lease().clone(),
-                up.connection.tracks(),
+            up.lanes.insert(
+                runtime,
+                Lane { link: Arc::new(link.pumped_by(pump)), opened: Instant::now() },
             );
             drop(routes);
-            tokio::spawn(driver);
+            tokio::spawn(task);
         }
     }
 
     async fn drive_lane(
         self: Arc<Self>,
-        client: Client,
+        endpoint: Endpoint,
         queue: Queue,
         home: Arc<Lease>,
         tracks: bool,
     ) {
         let lane = async {
-            let connection = self.within_connect_timeout(Connection::open(&client, &self)).await?;
+            let (connection, mut driver) =
+                self.within_connect_timeout(Connection::open(&endpoint, &self)).await?;
             if connection.tracks() != tracks {
                 return Err("the server's support for tracking has changed".into());
             }
-            queue.greet(&connection, &self).await?;
-            queue.serve(&connection, &self, || home.want_heartbeat()).await
+            driver.during(queue.greet(&connection, &self)).await?;
+            driver.during(queue.serve(&connection, &self, || home.want_heartbeat())).await
         };
         // The home connection decides whether this is an outage.
         if let Err::<(), Fault>(fault) = lane.await {

@@ -19,6 +19,8 @@ macro_rules! script {
 
 pub(super) static CLAIM: LazyLock<Script> = script!("scripts/claim.lua");
 pub(super) static SWAP: LazyLock<Script> = script!("scripts/swap.lua");
+pub(super) static FILL: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("scripts/fill.lua")));
 pub(super) static MARK: LazyLock<Script> = script!("scripts/mark.lua");
 pub(super) static BLOOM: LazyLock<Script> = script!("scripts/bloom.lua");
 
@@ -45,7 +47,7 @@ impl Script {
 
     /// The commands that teach a server every script, so that first calls take no extra trip.
     pub(super) fn load_all() -> impl Iterator<Item = Cmd> {
-        [&CLAIM, &SWAP, &MARK, &BLOOM]
+        [&CLAIM, &SWAP, &FILL, &MARK, &BLOOM]
             .into_iter()
             .map(|script| redis::cmd("SCRIPT").arg("LOAD").arg(script.source).take())
     }

@@ -13,8 +13,8 @@ use redis::aio::MultiplexedConnection;
 use redis::{Client, ConnectionAddr, ConnectionInfo, RedisResult};
 use tokio::time::timeout;
 
-use super::Tls;
 use super::connection::{describe, untimed};
+use super::{Endpoint, Tls};
 use crate::Error;
 use crate::store::Fault;
 
@@ -27,7 +27,7 @@ pub(crate) struct Sentinels {
     clients: Vec<Client>,
     name: String,
     /// Everything about the primary but its address.
-    template: Client,
+    template: Endpoint,
 }
 
 /// The server that one Sentinel takes for the primary.
@@ -54,7 +54,7 @@ impl Sentinels {
         tls: &Tls,
     ) -> Result<Self, Error> {
         tls.check(sentinels.iter().chain(&primary))?;
-        let template = tls.client(primary.unwrap_or_else(|| sentinels[0].clone()))?;
+        let template = tls.endpoint(primary.unwrap_or_else(|| sentinels[0].clone()))?;
         let client = |info: ConnectionInfo| {
             // A database in the URL is meant for the primary: Sentinel has none.
             let settings = info.redis_settings().clone().set_db(0);
@@ -80,16 +80,17 @@ impl Sentinels {
         latest.ok_or_else(|| format!("no Sentinel named the primary: {}", causes.join("; ")).into())
     }
 
-    pub(super) fn client(&self, primary: &Primary) -> Result<Client, Fault> {
+    pub(super) fn endpoint(&self, primary: &Primary) -> Endpoint {
         let (host, port) = primary.address.clone();
-        let template = self.template.get_connection_info().clone();
-        let address = match template.addr().clone() {
+        let mut endpoint = self.template.clone();
+        let address = match endpoint.info.addr().clone() {
             ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
                 ConnectionAddr::TcpTls { host, port, insecure, tls_params }
             }
             _ => ConnectionAddr::Tcp(host, port),
         };
-        Client::open(template.set_addr(address)).map_err(|error| error.to_string().into())
+        endpoint.info = endpoint.info.set_addr(address);
+        endpoint
     }
 
     /// Ends when any Sentinel names a successor.
@@ -167,6 +168,6 @@ impl Sentinels {
         timeout(patience, request)
             .await
             .map_err(|_| format!("{address}: no reply within the timeout"))?
-            .map_err(|error| describe(&error, sentinel))
+            .map_err(|error| describe(&error, address))
     }
 }

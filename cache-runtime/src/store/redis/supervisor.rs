@@ -7,15 +7,15 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
-use redis::Client;
+
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::Shared;
-use super::connection::Connection;
+use super::connection::{Connection, Driver};
 use super::link::Link;
 use super::queue::Queue;
 use super::routes::{Routes, Up};
+use super::{Endpoint, Shared};
 use crate::Error;
 use crate::store::Fault;
 use crate::throttle::Throttle;
@@ -31,7 +31,7 @@ const STABLE_AFTER: Duration = Duration::from_secs(1);
 
 #[allow(clippy::large_enum_variant, reason = "a cache has one, and features decide the sizes")]
 pub(crate) enum Deployment {
-    Server(Client),
+    Server(Endpoint),
     #[cfg(feature = "sentinel")]
     Sentinel(super::Sentinels),
     #[cfg(feature = "cluster")]
@@ -41,33 +41,34 @@ pub(crate) enum Deployment {
 /// A new connection to a deployment.
 struct Reached<'a> {
     connection: Connection,
-    /// Opens more connections to the same server. A cluster has none.
-    client: Option<Client>,
+    driver: Driver,
+    /// Where lanes connect. A cluster has none.
+    endpoint: Option<Endpoint>,
     /// Ends when a failover has happened that the connection itself would not show.
     failover: BoxFuture<'a, Fault>,
 }
 
 impl Deployment {
     async fn reach<'a>(&'a self, shared: &'a Shared) -> Result<Reached<'a>, Fault> {
-        let on_server = async |client: Client, mut failover: BoxFuture<'a, Fault>| {
+        let on_server = async |endpoint: Endpoint, mut failover: BoxFuture<'a, Fault>| {
             let connect = shared.within_connect_timeout(async {
-                let connection = Connection::open(&client, shared).await?;
-                connection.unless_in_cluster().await
+                let (connection, mut driver) = Connection::open(&endpoint, shared).await?;
+                Ok((driver.during(connection.unless_in_cluster()).await?, driver))
             });
-            let connection = tokio::select! {
+            let (connection, driver) = tokio::select! {
                 connected = connect => connected?,
                 fault = &mut failover => return Err(fault),
             };
-            Ok(Reached { connection, client: Some(client), failover })
+            Ok(Reached { connection, driver, endpoint: Some(endpoint), failover })
         };
         match self {
-            Self::Server(client) => on_server(client.clone(), future::pending().boxed()).await,
+            Self::Server(endpoint) => on_server(endpoint.clone(), future::pending().boxed()).await,
             #[cfg(feature = "sentinel")]
             Self::Sentinel(sentinels) => {
                 let patience = super::connection::patience(shared.timeout);
                 let primary = sentinels.primary(patience).await?;
-                let client = sentinels.client(&primary)?;
-                on_server(client, sentinels.failover(primary, patience).boxed()).await
+                let endpoint = sentinels.endpoint(&primary);
+                on_server(endpoint, sentinels.failover(primary, patience).boxed()).await
             }
             #[cfg(feature = "cluster")]
             Self::Cluster(client) => {
@@ -75,7 +76,9 @@ impl Deployment {
                 let (nodes, layout) = super::cluster::Nodes::open(client, shared.timeout).await?;
                 Ok(Reached {
                     connection: Connection::Cluster(nodes.clone()),
-                    client: None,
+                    // Its client runs tasks of its own.
+                    driver: Driver::new(future::pending()),
+                    endpoint: None,
                     failover: nodes.failover(layout).boxed(),
                 })
             }
@@ -152,22 +155,27 @@ async fn connect<'a>(
     deployment: &'a Deployment,
     shared: &'a Shared,
 ) -> Result<(Reached<'a>, Link, Queue), Fault> {
-    let reached = deployment.reach(shared).await?;
+    let mut reached = deployment.reach(shared).await?;
     let (link, queue) = Link::new(None);
-    queue.greet(&reached.connection, shared).await?;
+    reached.driver.during(queue.greet(&reached.connection, shared)).await?;
     Ok((reached, link, queue))
 }
 
 /// Returns why the connection was given up, or `None` once the cache is gone.
-async fn serve(reached: Reached<'_>, link: Link, queue: Queue, shared: &Shared) -> Option<Fault> {
+async fn serve(
+    mut reached: Reached<'_>,
+    link: Link,
+    queue: Queue,
+    shared: &Shared,
+) -> Option<Fault> {
     // Copies that outlasted the outage have missed its pushes.
     shared.local.clear();
-    let up = Up::new(link, reached.connection.clone(), reached.client);
+    let up = Up::new(link, reached.connection.clone(), reached.endpoint);
     if !shared.set_routes(Routes::Up(Box::new(up))) {
         return None;
     }
     let fault = tokio::select! {
-        served = queue.serve(&reached.connection, shared, || {}) => served.err()?,
+        served = reached.driver.during(queue.serve(&reached.connection, shared, || {})) => served.err()?,
         fault = reached.failover => fault,
     };
     if !shared.keeps_copies_in_outage {

@@ -85,7 +85,7 @@ impl Backlog {
     async fn insert(&self, engine: &Engine, due: &[(Insert, Debt)]) -> Result<(), Fault> {
         let now = Instant::now();
         let inserts: Vec<_> = due.iter().map(|(insert, _)| *insert).collect();
-        if let Some(fault) = engine.store.run(Insert::ops(&inserts)).await.fault() {
+        if let Some(fault) = engine.store.run(Insert::ops(&inserts).into()).await.fault() {
             return Err(fault);
         }
         self.change(|owed| {
