@@ -8,14 +8,13 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use cache_runtime::Cache;
 use redis::{FromRedisValue, RedisResult};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::PATIENCE;
 use crate::port::Port;
 use crate::process::signal;
-use crate::{PATIENCE, eventually};
 
 const SOCKET: &str = "redis.sock";
 const START_ATTEMPTS: usize = 5;
@@ -109,21 +108,6 @@ impl Server {
     #[track_caller]
     pub fn run(&self, command: &[&str]) {
         self.query::<redis::Value>(command);
-    }
-
-    /// Returns once this runtime has a connection of its own to `cache`, as it soon has in any
-    /// program. Caches that connected earlier must have one each too.
-    pub async fn await_own_connection(&self, cache: &Cache) {
-        eventually(async || {
-            _ = cache.ready().await;
-            // Oldest first, so a runtime's connection follows that of its cache's thread.
-            let clients: String = self.query(&["CLIENT", "LIST"]);
-            let clients: Vec<_> =
-                clients.lines().filter(|client| client.contains("resp=3")).collect();
-            clients.len().is_multiple_of(2)
-                && clients.last().is_some_and(|own| own.contains("cmd=evalsha"))
-        })
-        .await;
     }
 
     /// Sets the counts of [`Self::commands`] to zero.

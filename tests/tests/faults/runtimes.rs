@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cache_runtime::{Builder, Cache};
 use cache_tests::shops::{SHOP, held, remote_shop, save_shop, shop, stored, until_local};
-use cache_tests::{Db, Server, connected, eventually, patient, soon, start};
+use cache_tests::{Db, Server, await_own_connection, connected, eventually, patient, soon, start};
 use futures_util::future::{join, join_all};
 use tokio::runtime::Runtime;
 
@@ -23,7 +23,7 @@ fn set_up(builder: Builder) -> (Server, Cache, &'static Db) {
 fn runtime_with_a_copy(server: &Server, cache: &Cache, db: &Db) -> Runtime {
     let runtime = runtime();
     runtime.block_on(async {
-        server.await_own_connection(cache).await;
+        await_own_connection(server, cache).await;
         until_local(cache, || shop(db, 1)).await;
     });
     runtime
@@ -152,7 +152,7 @@ fn assert_stored_after<F: Future>(ids: Range<u64>, calls: impl FnOnce(&'static D
     let stopped = runtime();
     stopped.block_on(async {
         cache.scope(remote_shop(db, 0)).await.unwrap();
-        server.await_own_connection(&cache).await;
+        await_own_connection(&server, &cache).await;
         cache.scope(calls(db)).await;
     });
     let loads = db.loads.count();
