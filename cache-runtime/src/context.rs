@@ -36,6 +36,16 @@ struct Busy {
     outer: Option<Arc<Busy>>,
 }
 
+impl Busy {
+    fn holds(&self, key: &[u8], tags: &[Key]) -> bool {
+        std::iter::successors(Some(self), |busy| busy.outer.as_deref()).any(|busy| {
+            let holds =
+                |name: &[u8]| busy.sorted.binary_search_by(|held| (**held).cmp(name)).is_ok();
+            holds(key) || tags.iter().filter_map(name::of_tag).any(|tag| holds(&tag))
+        })
+    }
+}
+
 static OUTERMOST: Context =
     Context { cache: None, reads: Reads::Cached, transaction: None, busy: None };
 
@@ -53,11 +63,7 @@ impl Context {
     /// Whether reading this would wait for a body that is waiting for the reader.
     #[inline]
     pub(crate) fn is_busy(&self, key: &[u8], tags: &[Key]) -> bool {
-        std::iter::successors(self.busy.as_deref(), |busy| busy.outer.as_deref()).any(|busy| {
-            let holds =
-                |name: &[u8]| busy.sorted.binary_search_by(|held| (**held).cmp(name)).is_ok();
-            holds(key) || tags.iter().filter_map(name::of_tag).any(|tag| holds(&tag))
-        })
+        self.busy.as_ref().is_some_and(|busy| busy.holds(key, tags))
     }
 
     pub(crate) fn add_busy(&mut self, mut names: SmallVec<[Name; 1]>) {

@@ -24,22 +24,33 @@ pub fn expand(model: &Model) -> Result<TokenStream> {
     } else {
         (code_at!(at => run), body::pinned(model))
     };
+    // A hit builds no future for the body, and the key is in none.
     Ok(code_at! { at =>
         #storing
         #call
-        #declare
-        let __member = { #bindings #fill #member };
-        let __target = ::cache_runtime::__private::Target {
-            key: &__key,
-            tags: &__tags,
-            member: __member,
+        let __outcome = '__outcome: {
+            let __read = {
+                #declare
+                let __member = { #bindings #fill #member };
+                let mut __hit = ::core::option::Option::None;
+                let __target = ::cache_runtime::__private::Target {
+                    key: &__key,
+                    tags: &__tags,
+                    member: __member,
+                };
+                let __read = ::cache_runtime::__private::Cached::start(&__call, &__target, &mut __hit);
+                if let ::core::option::Option::Some(__value) = __hit {
+                    break '__outcome ::core::result::Result::Ok(__value);
+                }
+                __read
+            };
+            ::cache_runtime::__private::Cached::#run(&__call, __read, #arguments).await
         };
-        let __outcome = ::cache_runtime::__private::Cached::#run(&__call, __target, #arguments).await;
         __form.restore(__outcome)
     })
 }
 
-/// A closure, so that a hit copies no argument.
+/// A closure, so that a value from Redis copies no argument.
 fn detached(model: &Model) -> Result<TokenStream> {
     let detach::Detached { copies, future } = detach::body(model, &TokenStream::new())?;
     let keep_mut = detach::keep_mut(model);

@@ -26,6 +26,7 @@ pub fn storing(model: &Model, stored: &TokenStream) -> TokenStream {
         ("empty_ttl", options.empty_ttl.as_ref().map(duration)),
         ("stale", options.stale.as_ref().map(duration)),
         ("logical", options.logical.then(TokenStream::new)),
+        ("falling_back", options.stale_if.as_ref().map(|_| TokenStream::new())),
         ("store_if", store_if),
     ];
     let new = code_at!(at => new(#template, __instance.fingerprint, __same, #ttl));
@@ -53,6 +54,7 @@ pub fn call(model: &Model) -> TokenStream {
     let at = model.function.output.span();
     let settings = [
         ("wait", options.wait.as_ref().map(duration)),
+        ("in_background", options.refreshes_in_background().then(TokenStream::new)),
         ("remote_only", options.remote_only.then(TokenStream::new)),
         ("bloom", options.bloom.as_ref().map(filter)),
         ("cache", options.cache.as_ref().map(|_| code!(__cache))),

@@ -13,7 +13,7 @@ use crate::Key;
 use crate::codec::Value;
 use crate::context::Context;
 use crate::key::Member;
-use crate::read::{OnExpiry, Read, Results};
+use crate::read::{Read, Results};
 use crate::time::Instant;
 
 pub struct Batch<'a, Id, Row> {
@@ -62,10 +62,10 @@ where
                 let member = describe(&id, &mut key, &mut tags);
                 let target = Target { key: &key, tags: &tags, member };
                 let mut hit = None;
-                let Err(miss) = self.try_copy(&context, engine, target, began, &mut hit) else {
+                let Err(miss) = self.try_copy(&context, engine, &target, began, &mut hit) else {
                     return Source::Known(hit.flatten());
                 };
-                let new_read = || self.read(&context, engine, self.inline_expiry(), began);
+                let new_read = || self.read(&context, engine, began);
                 let place = target.add_to(batch.read.get_or_insert_with(new_read), miss);
                 place.map_or(Source::Uncached, Source::Read)
             });
@@ -136,7 +136,6 @@ where
     {
         loop {
             if let Some(read) = &mut self.read {
-                read.reader.on_expiry = OnExpiry::RefreshInBackground;
                 read.advance().await;
                 if let Some((places, refresh)) = read.split_refresh() {
                     let is_expired = |source: &Source<Row>| matches!(source, Source::Read(place) if places.binary_search(place).is_ok());

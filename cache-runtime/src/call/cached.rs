@@ -4,8 +4,8 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use super::load::{load, prepare, spawn_refresh, store};
-use super::start::{Start, Target};
-use super::storing::{Storing, restore};
+use super::start::Pending;
+use super::storing::{Lifetime, Storing, restore};
 use crate::codec::Value;
 use crate::context::Context;
 use crate::read::OnExpiry;
@@ -17,6 +17,7 @@ pub struct Cached<'a, V> {
     pub(super) patience: Duration,
     pub(super) keeps_copies: bool,
     pub(super) is_uncached: bool,
+    refreshes_in_background: bool,
     pub(super) bloom: Option<&'static Bloom>,
     pub(super) cache: Option<&'a Cache>,
 }
@@ -29,6 +30,7 @@ impl<'a, V: Value> Cached<'a, V> {
             patience: Duration::from_secs(10),
             keeps_copies: true,
             is_uncached: false,
+            refreshes_in_background: false,
             bloom: None,
             cache: None,
         }
@@ -37,6 +39,11 @@ impl<'a, V: Value> Cached<'a, V> {
     #[inline]
     pub fn wait(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    #[inline]
+    pub fn in_background(self) -> Self {
+        Self { refreshes_in_background: true, ..self }
     }
 
     #[inline]
@@ -63,41 +70,29 @@ impl<'a, V: Value> Cached<'a, V> {
     ///
     /// # Errors
     /// Only the body's.
-    #[inline]
     pub async fn run<E>(
         &self,
-        target: Target<'_>,
+        Pending(read): Pending,
         body: Pin<&mut impl Future<Output = Result<V, E>>>,
     ) -> Result<V, E> {
-        match self.start(target, self.inline_expiry()) {
-            Start::Hit(value) => Ok(value),
-            Start::Uncached => body.await,
-            Start::Read(mut read) => {
-                read.advance().await;
-                load(&self.storing, &mut read, body).await
-            }
-        }
+        let Some(mut read) = read else { return body.await };
+        read.advance().await;
+        load(&self.storing, &mut read, body).await
     }
 
     /// # Errors
     /// The body's, unless `stale_if` accepts it and the store still holds an expired value.
     pub async fn run_or_stale<E>(
         &self,
-        target: Target<'_>,
+        Pending(read): Pending,
         body: Pin<&mut impl Future<Output = Result<V, E>>>,
         stale_if: fn(&E) -> bool,
     ) -> Result<V, E> {
-        let mut storing = self.storing;
-        storing.lifetime.falls_back = true;
-        let mut read = match (Self { storing, ..*self }).start(target, OnExpiry::ReloadOrFallBack) {
-            Start::Hit(value) => return Ok(value),
-            Start::Uncached => return body.await,
-            Start::Read(read) => read,
-        };
+        let Some(mut read) = read else { return body.await };
         read.advance().await;
         if !read.is_done() {
             match read.begin_load(Context::current()).around(body).await {
-                Ok(value) => return Ok(store(&storing, &mut read, value).await),
+                Ok(value) => return Ok(store(&self.storing, &mut read, value).await),
                 Err(error) => {
                     if !(stale_if(&error) && read.fall_back().await) {
                         read.fail();
@@ -113,20 +108,14 @@ impl<'a, V: Value> Cached<'a, V> {
     ///
     /// # Errors
     /// Only the body's, when there was no value to serve.
-    #[inline]
     pub async fn run_detached<E, F>(
         &self,
-        target: Target<'_>,
+        Pending(mut read): Pending,
         body: impl FnOnce() -> F,
     ) -> Result<V, E>
     where
         F: Future<Output = Result<V, E>> + Send + 'static,
     {
-        let mut read = match self.start(target, OnExpiry::RefreshInBackground) {
-            Start::Hit(value) => return Ok(value),
-            Start::Uncached => None,
-            Start::Read(read) => Some(read),
-        };
         if let Some(read) = &mut read {
             read.advance().await;
             if let Some((_, refresh)) = read.split_refresh() {
@@ -146,7 +135,12 @@ impl<'a, V: Value> Cached<'a, V> {
         }
     }
 
-    pub(super) fn inline_expiry(&self) -> OnExpiry {
-        if self.storing.lifetime.is_logical { OnExpiry::RefreshInline } else { OnExpiry::Reload }
+    pub(super) fn on_expiry(&self) -> OnExpiry {
+        match self.storing.lifetime {
+            _ if self.refreshes_in_background => OnExpiry::RefreshInBackground,
+            Lifetime { is_logical: true, .. } => OnExpiry::RefreshInline,
+            Lifetime { falls_back: true, .. } => OnExpiry::ReloadOrFallBack,
+            _ => OnExpiry::Reload,
+        }
     }
 }

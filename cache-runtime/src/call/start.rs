@@ -8,22 +8,18 @@ use crate::codec::Value;
 use crate::context::{Context, Reads};
 use crate::engine::Engine;
 use crate::key::Member;
-use crate::read::{OnExpiry, Read, Reader};
+use crate::read::{Read, Reader};
 use crate::time::{Instant, LONGEST};
 use crate::{Error, Key, name};
 
-#[derive(Clone, Copy)]
 pub struct Target<'a> {
     pub key: &'a Key,
     pub tags: &'a [Key],
     pub member: Option<Member>,
 }
 
-pub(super) enum Start<V> {
-    Hit(V),
-    Read(Box<Read>),
-    Uncached,
-}
+/// What is left of a call that no local copy has answered: a read, unless it runs uncached.
+pub struct Pending(pub(super) Option<Box<Read>>);
 
 /// What to do when no local copy was served.
 #[derive(Clone, Copy)]
@@ -35,31 +31,25 @@ pub(super) enum Miss {
 }
 
 impl<V: Value> Cached<'_, V> {
-    #[inline]
-    pub(super) fn start(&self, target: Target<'_>, on_expiry: OnExpiry) -> Start<V> {
-        // Not returned from the closures: each layer would copy a large row.
-        let mut hit = None;
-        let read = Context::with(|context| self.start_in(context, target, on_expiry, &mut hit));
-        match (hit, read) {
-            (Some(value), _) => Start::Hit(value),
-            (None, Some(read)) => Start::Read(read),
-            (None, None) => Start::Uncached,
-        }
+    /// Fills `hit` from a local copy. It is not returned, as each layer would copy a large row.
+    ///
+    /// Compiled once for each type of value, and not for each function.
+    #[inline(never)]
+    pub fn start(&self, target: &Target<'_>, hit: &mut Option<V>) -> Pending {
+        Pending(Context::with(|context| self.start_in(context, target, hit)))
     }
 
-    /// Compiled once for each type of value, and not for each function and context.
-    #[inline(never)]
+    #[inline]
     fn start_in(
         &self,
         context: &Context,
-        target: Target<'_>,
-        on_expiry: OnExpiry,
+        target: &Target<'_>,
         hit: &mut Option<V>,
     ) -> Option<Box<Read>> {
         let engine = self.engine(context)?;
         let began = Instant::now();
         let miss = self.try_copy(context, engine, target, began, hit).err()?;
-        let mut read = self.read(context, engine, on_expiry, began);
+        let mut read = self.read(context, engine, began);
         target.add_to(&mut read, miss).map(|_| read)
     }
 
@@ -82,7 +72,7 @@ impl<V: Value> Cached<'_, V> {
         &self,
         context: &Context,
         engine: &Engine,
-        target: Target<'_>,
+        target: &Target<'_>,
         began: Instant,
         hit: &mut Option<V>,
     ) -> Result<(), Miss> {
@@ -128,14 +118,13 @@ impl<V: Value> Cached<'_, V> {
         &self,
         context: &Context,
         engine: &Arc<Engine>,
-        on_expiry: OnExpiry,
         began: Instant,
     ) -> Box<Read> {
         let reader = Reader {
             codec: Storing::<V>::CODEC,
             fingerprint: self.storing.fingerprint,
             counters: engine.templates.counters(self.storing.template),
-            on_expiry,
+            on_expiry: self.on_expiry(),
             patience: self.patience.min(LONGEST),
             tag_life: self.storing.tag_life(),
             keeps_copies: self.keeps_copies && engine.settings.local_bytes > 0,
@@ -148,7 +137,7 @@ impl<V: Value> Cached<'_, V> {
 
 impl Target<'_> {
     /// Returns its place in the read, or `None` if it runs uncached.
-    pub(super) fn add_to(self, read: &mut Read, miss: Miss) -> Option<usize> {
+    pub(super) fn add_to(&self, read: &mut Read, miss: Miss) -> Option<usize> {
         match miss {
             Miss::Read => {}
             Miss::Revive => read.has_lapsed_copy = true,

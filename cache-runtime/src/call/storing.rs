@@ -40,7 +40,7 @@ pub(super) struct Lifetime {
     empty_ttl: Option<Duration>,
     stale: Option<Duration>,
     pub(super) is_logical: bool,
-    /// Whether the function can use a value past its `ttl`.
+    /// Whether the function has a `stale_if`.
     pub(super) falls_back: bool,
 }
 
@@ -95,6 +95,12 @@ impl<V: Value> Storing<V> {
     #[inline]
     pub fn logical(mut self) -> Self {
         self.lifetime.is_logical = true;
+        self
+    }
+
+    #[inline]
+    pub fn falling_back(mut self) -> Self {
+        self.lifetime.falls_back = true;
         self
     }
 

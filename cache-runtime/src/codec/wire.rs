@@ -30,6 +30,16 @@ pub(super) fn same_in_any_order(mut a: &[u8], mut b: &[u8]) -> bool {
 
 fn skip(input: &mut &[u8], values: u64, depth: usize) -> Result<(), Refusal> {
     for _ in 0..values {
+        // Field names and small numbers are most of a row.
+        let length = match input.first() {
+            Some(marker @ 0xA0..=0xBF) => 1 + usize::from(marker & 0x1F),
+            Some(..=0x7F) => 1,
+            _ => 0,
+        };
+        if length > 0 {
+            input.split_off(..length).ok_or(Refusal::Unreadable)?;
+            continue;
+        }
         let inner = match head(input).ok_or(Refusal::Unreadable)? {
             Head::Scalar => continue,
             Head::Array(items) => u64::from(items),

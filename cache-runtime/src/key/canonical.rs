@@ -45,10 +45,12 @@ pub(super) struct Canonical<'a> {
 }
 
 impl<'a> Canonical<'a> {
+    #[inline]
     pub(super) fn at(out: &'a mut Vec<u8>, depth: usize) -> Self {
         Self { out, depth, somes: 0, type_name: "" }
     }
 
+    #[inline]
     pub(super) fn write<T: Serialize + ?Sized>(mut self, value: &T) -> Result<(), Stop> {
         if self.depth > MAX_DEPTH {
             return Err(Stop);
@@ -62,20 +64,22 @@ impl<'a> Canonical<'a> {
     fn put(&mut self, tag: Tag, body: &[u8]) {
         // Short lengths keep a usual struct within one block of the hash.
         if let Ok(short @ ..=254) = u8::try_from(body.len()) {
-            self.out.extend([tag as u8, short]);
+            self.out.extend_from_slice(&[tag as u8, short]);
         } else {
             self.out.extend([tag as u8, u8::MAX]);
             self.out.extend((body.len() as u64).to_le_bytes());
         }
-        self.out.extend(body);
+        self.out.extend_from_slice(body);
     }
 
     #[expect(clippy::unnecessary_wraps, reason = "ends the serializer's methods")]
+    #[inline]
     fn scalar(mut self, tag: Tag, body: &[u8]) -> Result<(), Stop> {
         self.put(tag, body);
         Ok(())
     }
 
+    #[inline]
     fn integer(self, sign: Tag, magnitude: u128) -> Result<(), Stop> {
         let significant = size_of::<u128>() - magnitude.leading_zeros() as usize / 8;
         self.scalar(sign, &magnitude.to_le_bytes()[..significant])
@@ -87,6 +91,7 @@ impl<'a> Canonical<'a> {
         self
     }
 
+    #[inline]
     fn open(self, tag: Tag, order: Order) -> Compound<'a> {
         self.out.push(tag as u8);
         Compound::new(self.out, self.depth, order)
@@ -124,15 +129,18 @@ impl<'a> Serializer for Canonical<'a> {
         serialize_f32(f32) => serialize_f64,
     }
 
+    #[inline]
     fn serialize_bool(self, value: bool) -> Result<(), Stop> {
         self.scalar(Tag::Bool, &[value.into()])
     }
 
+    #[inline]
     fn serialize_i128(self, value: i128) -> Result<(), Stop> {
         let sign = if value < 0 { Tag::Negative } else { Tag::Natural };
         self.integer(sign, value.unsigned_abs())
     }
 
+    #[inline]
     fn serialize_u128(self, value: u128) -> Result<(), Stop> {
         self.integer(Tag::Natural, value)
     }
@@ -147,6 +155,7 @@ impl<'a> Serializer for Canonical<'a> {
         self.serialize_str(value.encode_utf8(&mut [0; 4]))
     }
 
+    #[inline]
     fn serialize_str(self, value: &str) -> Result<(), Stop> {
         self.scalar(Tag::Text, value.as_bytes())
     }
@@ -225,6 +234,7 @@ impl<'a> Serializer for Canonical<'a> {
         Ok(self.open(Tag::Map, order))
     }
 
+    #[inline]
     fn serialize_struct(self, _: &str, _: usize) -> Result<Compound<'a>, Stop> {
         self.serialize_map(None)
     }

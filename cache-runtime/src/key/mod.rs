@@ -78,7 +78,10 @@ impl Key {
         match canonical::hash(value) {
             Some(hash) => {
                 self.push_text("%#");
-                let digits = hash.as_bytes().map(|byte| hex(byte, b"0123456789abcdef"));
+                let mut digits = [[0; 2]; blake3::OUT_LEN];
+                for (pair, byte) in digits.iter_mut().zip(hash.as_bytes()) {
+                    *pair = hex(*byte, b"0123456789abcdef");
+                }
                 self.text.extend_from_slice(digits.as_flattened());
             }
             None => self.broken = true,

@@ -1,6 +1,7 @@
 //! Keeps locks and write marks alive while their bodies run.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
@@ -36,6 +37,8 @@ pub(crate) struct Renewal(usize);
 #[derive(Default)]
 pub(crate) struct Renewals {
     holdings: CachePadded<Mutex<Slab<Holding>>>,
+    /// Keeps the chore on its timer between brief holdings, as waking it costs each a system call.
+    has_started_any: AtomicBool,
     chore: Chore,
 }
 
@@ -58,6 +61,7 @@ impl Renewals {
         }));
         drop(holdings);
         if was_idle {
+            engine.renewals.has_started_any.store(true, Ordering::Relaxed);
             engine.renewals.chore.poke(engine, |engine| engine.renewals.renew_due(engine).boxed());
         }
         renewal
@@ -83,7 +87,7 @@ impl Renewals {
         let mut ops = Vec::new();
         {
             let mut holdings = self.holdings.lock();
-            if holdings.is_empty() {
+            if !self.has_started_any.swap(false, Ordering::Relaxed) && holdings.is_empty() {
                 holdings.shrink_to_fit();
                 return Next::WhenPoked;
             }

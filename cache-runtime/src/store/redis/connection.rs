@@ -5,15 +5,20 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use futures_util::{FutureExt, TryFutureExt};
-use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, Cmd, ConnectionAddr, FromRedisValue, ProtocolVersion, PushInfo,
     PushKind, RedisError, Value,
 };
 
+use smallvec::{SmallVec, smallvec};
+
 use super::script::Script;
 use super::{Endpoint, Shared};
 use crate::store::Fault;
+
+pub(super) type Commands = SmallVec<[Cmd; 1]>;
+pub(super) type Replies = SmallVec<[Result<Value, NoReply>; 1]>;
 
 #[derive(Clone)]
 pub(super) enum Connection {
@@ -109,7 +114,7 @@ impl Connection {
         for load in Script::load_all() {
             setup.add_command(load);
         }
-        let replies = connection.req_packed_commands(&setup, 0, setup.len());
+        let replies = connection.send_packed_commands(&setup, 0, setup.len());
         let replies =
             driver.during(replies.map_err(|error| describe(&error, endpoint.info.addr()))).await?;
         let tracks = replies.starts_with(&[Value::Okay, Value::Okay]);
@@ -138,27 +143,31 @@ impl Connection {
     }
 
     /// One reply per command. The server's refusals are replies too.
-    pub(super) async fn send(
-        &mut self,
-        commands: Vec<Cmd>,
-        timeout: Duration,
-    ) -> Vec<Result<Value, NoReply>> {
+    pub(super) async fn send(&mut self, commands: Commands, timeout: Duration) -> Replies {
         match self {
             Self::Server { connection, .. } => {
                 let count = commands.len();
-                let mut pipeline = redis::Pipeline::with_capacity(count);
-                for command in commands {
-                    pipeline.add_command(command);
-                }
-                let replies = connection.req_packed_commands(&pipeline, 0, count);
+                let replies = async {
+                    if let [command] = &commands[..] {
+                        return Ok(smallvec![Ok(connection.send_packed_command(command).await?)]);
+                    }
+                    let mut pipeline = redis::Pipeline::with_capacity(count);
+                    for command in commands {
+                        pipeline.add_command(command);
+                    }
+                    let replies = connection.send_packed_commands(&pipeline, 0, count).await?;
+                    Ok::<_, RedisError>(replies.into_iter().map(Ok).collect())
+                };
                 match tokio::time::timeout(timeout, replies).await {
-                    Ok(Ok(replies)) => replies.into_iter().map(Ok).collect(),
-                    Ok(Err(error)) => vec![Err(NoReply::Broken(error.to_string().into())); count],
-                    Err(_) => vec![Err(NoReply::TimedOut); count],
+                    Ok(Ok(replies)) => replies,
+                    Ok(Err(error)) => {
+                        smallvec![Err(NoReply::Broken(error.to_string().into())); count]
+                    }
+                    Err(_) => smallvec![Err(NoReply::TimedOut); count],
                 }
             }
             #[cfg(feature = "cluster")]
-            Self::Cluster(nodes) => nodes.send(commands).await,
+            Self::Cluster(nodes) => nodes.send(&commands).await.into(),
         }
     }
 
@@ -167,7 +176,7 @@ impl Connection {
         command: Cmd,
         timeout: Duration,
     ) -> Result<Value, NoReply> {
-        let mut replies = self.send(vec![command], timeout).await;
+        let mut replies = self.send(smallvec![command], timeout).await;
         replies.pop().expect("every command is answered")
     }
 

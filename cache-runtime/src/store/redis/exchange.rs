@@ -7,7 +7,7 @@ use redis::{ServerErrorKind, Value};
 use super::Shared;
 use super::clock::Clock;
 use super::command::{self, Group};
-use super::connection::{Connection, NoReply};
+use super::connection::{Commands, Connection, NoReply, Replies};
 use super::script::Naming;
 use crate::local::Lease;
 use crate::name::HEARTBEAT;
@@ -105,21 +105,19 @@ impl Exchange<'_> {
         }
     }
 
+    /// One reply per group.
     async fn send(
         &mut self,
-        groups: impl ExactSizeIterator<Item = &Group>,
+        groups: impl Iterator<Item = &Group> + Clone,
         ops: &[Op],
         naming: Naming,
-    ) -> Vec<Result<Value, NoReply>> {
-        let mut commands = Vec::with_capacity(groups.len() + 2);
-        let mut is_group = Vec::with_capacity(groups.len() + 2);
-        for group in groups {
+    ) -> Replies {
+        let mut commands = Commands::with_capacity(groups.size_hint().0);
+        for group in groups.clone() {
             if group.is_tracked() {
                 commands.push(redis::cmd("CLIENT").arg("CACHING").arg("YES").take());
-                is_group.push(false);
             }
             commands.push(group.command(ops, &self.shared.prefix, naming));
-            is_group.push(true);
         }
         let samples_clock = self.shared.clock.wants_sample();
         if samples_clock {
@@ -131,19 +129,12 @@ impl Exchange<'_> {
             // A lost sample only leaves the estimate as it was.
             _ = self.shared.clock.sample(sent, time);
         }
-        let mut is_group = is_group.into_iter();
-        let mut untracked = None;
-        replies.retain_mut(|reply| {
-            if is_group.next() == Some(false) {
-                untracked = matches!(reply, Ok(Value::ServerError(_))).then(|| reply.clone());
-                return false;
-            }
+        for (place, _) in groups.enumerate().filter(|(_, group)| group.is_tracked()) {
             // A read that Redis would not track must not become a local copy.
-            if let Some(refusal) = untracked.take() {
-                *reply = refusal;
+            if let refusal @ Ok(Value::ServerError(_)) = replies.remove(place) {
+                replies[place] = refusal;
             }
-            true
-        });
+        }
         replies
     }
 

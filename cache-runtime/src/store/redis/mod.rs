@@ -51,7 +51,7 @@ use crate::{Error, Mode};
 const CONNECT_ALLOWANCE: Duration = Duration::from_secs(1);
 
 /// A quiet socket takes this much at once.
-const EXPRESS_BYTES: usize = 8 << 10;
+const EXPRESS_BYTES: usize = 32 << 10;
 
 pub(crate) struct RedisStore {
     shared: Arc<Shared>,

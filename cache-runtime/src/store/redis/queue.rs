@@ -63,6 +63,7 @@ impl Queue {
         let (mut trips, mut heartbeats) = (FuturesUnordered::new(), FuturesUnordered::new());
         let mut in_flight = 0;
 
+        let mut heartbeat_wanted = std::pin::pin!(lease.heartbeat_wanted());
         let mut keep_alive = std::pin::pin!(tokio::time::sleep(KEEP_ALIVE));
         loop {
             let health = tokio::select! {
@@ -72,7 +73,8 @@ impl Queue {
                     in_flight -= weight;
                     health
                 }
-                () = lease.heartbeat_wanted() => {
+                () = &mut heartbeat_wanted => {
+                    heartbeat_wanted.set(lease.heartbeat_wanted());
                     let mut connection = connection.clone();
                     heartbeats.push(async move { Exchange { connection: &mut connection, lease, shared }.heartbeat().await });
                     continue;

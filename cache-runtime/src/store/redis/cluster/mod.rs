@@ -78,7 +78,7 @@ impl Nodes {
         Ok((nodes, layout))
     }
 
-    pub(super) async fn send(&self, commands: Vec<Cmd>) -> Vec<Result<Value, NoReply>> {
+    pub(super) async fn send(&self, commands: &[Cmd]) -> Vec<Result<Value, NoReply>> {
         join_all(commands.iter().map(|command| self.send_one(command))).await
     }
 
