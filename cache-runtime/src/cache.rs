@@ -161,7 +161,7 @@ impl Cache {
         if let Some(fault) = reply.fault() {
             Err(Error::unavailable(&fault))
         } else if reply.outcomes().any(|outcome| outcome == Outcome::Full) {
-            Err(Error::Unavailable("it has reached `maxmemory`".into()))
+            Err(Error::full())
         } else {
             let released = engine.store.run_one(lock.release().op(&key)).await;
             released.map(drop).map_err(|fault| Error::unavailable(&fault))

@@ -42,6 +42,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn full() -> Self {
+        Self::Unavailable("it has reached `maxmemory`".into())
+    }
+
     pub(crate) fn unavailable(fault: &Fault) -> Self {
         Self::Unavailable(fault.to_string())
     }

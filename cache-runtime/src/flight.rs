@@ -168,6 +168,10 @@ impl Flights {
         })
     }
 
+    pub(crate) fn is_alone(&self, key: &Name, seat: &Seat) -> bool {
+        self.with(key, seat.class, |flight| flight.seats == 1)
+    }
+
     pub(crate) fn meet_nothing(&self, key: &Name, seat: &Seat) {
         self.with(key, seat.class, |flight| flight.obstacle = None);
     }

@@ -101,6 +101,13 @@ pub async fn paced(bench: &Bench) -> Result<Vec<Line>> {
         let work = format!("warm hit at {shown} calls a second");
         lines.push(paced_hits(bench, &work, &field, FEW_KEYS, per_second).await?);
     }
+    let cold = Traffic::counting_from(KEYS);
+    let times = bench.medians(&field, async |contender| {
+        let tally = cold.paced(contender.clone(), 100, 2 * bench.round_time()).await?;
+        Ok(tally.all_misses()?.seconds_each())
+    });
+    let line = Line::new("cold miss at 100 calls a second", Unit::Seconds, times.await?);
+    lines.push(line.against(Name::locks));
     Ok(lines)
 }
 

@@ -45,7 +45,7 @@ impl Rebuild {
                 match rebuild.run(Op::claim(next, header.clone(), ttl, Expect::Either)).await? {
                     Outcome::Applied => break,
                     Outcome::Full => {
-                        return Err(Error::Unavailable("it has reached `maxmemory`".into()));
+                        return Err(Error::full());
                     }
                     Outcome::Found(other) if other.starts_with(&Kind::Bloom.head()) => None,
                     Outcome::Found(other) => Some(head_of(&other)),

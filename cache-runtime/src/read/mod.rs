@@ -1,12 +1,13 @@
 //! The protocol of a cached call, for any number of keys and any type of value.
 //!
 //! `copies` → `filter` → `turns` (the flight) → `lookup` (the store, as `judge` decides; then
-//! maybe `obstacle` or `take_over`) → the caller's body → `store`.
+//! maybe `obstacle` or `take_over`) → the caller's body → `store` (maybe by `dispatch`).
 //!
 //! A [`Read`] is also the guard that frees its locks and seats after an error, a panic or a
 //! cancellation.
 
 mod copies;
+mod dispatch;
 mod filter;
 mod judge;
 mod lookup;

@@ -5,7 +5,6 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use smallvec::SmallVec;
-use tokio::sync::OwnedRwLockReadGuard;
 
 use super::{Evidence, Read, State};
 use crate::entry::Draft;
@@ -13,7 +12,7 @@ use crate::flight::Landing;
 use crate::local::AnyValue;
 use crate::lock::Lock;
 use crate::stats::Event;
-use crate::store::{Answers, Change, Express, Op, Outcome, Reply, Steps};
+use crate::store::{Answers, Change, Op, Outcome, Reply, Steps};
 use crate::tags::{self, Tags};
 use crate::time::WINDOW;
 use crate::upkeep::Backlog;
@@ -28,14 +27,14 @@ pub(crate) struct Loaded {
 pub(crate) type Results = SmallVec<[Loaded; 1]>;
 
 /// The values whose fate a round trip decides, and their tags, which it reads again.
-struct Shipment {
-    parcels: SmallVec<[Parcel; 1]>,
+pub(super) struct Shipment {
+    pub(super) parcels: SmallVec<[Parcel; 1]>,
     tags: Tags,
 }
 
-struct Parcel {
-    place: usize,
-    value: AnyValue,
+pub(super) struct Parcel {
+    pub(super) place: usize,
+    pub(super) value: AnyValue,
     fresh: Duration,
 }
 
@@ -43,11 +42,8 @@ impl Read {
     /// Takes one result for each key that is loading, in order.
     pub(crate) fn store(&mut self, results: Results) -> impl Future<Output = ()> {
         let (shipment, ops) = self.pack(results);
-        if self.can_leave(&shipment)
-            && let Some(express) = self.engine.store.express(&ops)
-            && let Ok(unanswered) = self.engine.unanswered_stores.clone().try_read_owned()
-        {
-            self.dispatch(shipment, ops, express, unanswered);
+        if let Some(permit) = self.permit_to_leave(&shipment, &ops) {
+            self.dispatch(shipment, ops, permit);
             return ready(()).left_future();
         }
         let stored = async move {
@@ -103,45 +99,7 @@ impl Read {
         (Shipment { parcels, tags }, ops)
     }
 
-    /// Whether the caller may return before the reply. It may not if its next call could meet an
-    /// older value, or if it has come to store rather than to read.
-    fn can_leave(&self, shipment: &Shipment) -> bool {
-        let fills_gap = |parcel: &Parcel| {
-            self.slots[parcel.place].lock.is_some_and(|lock| !lock.is_within_value())
-        };
-        !self.reader.is_forced
-            && !shipment.parcels.is_empty()
-            && shipment.parcels.iter().all(fills_gap)
-            && self.slots.iter().all(|slot| slot.member.is_none())
-    }
-
-    /// Only the local copies wait for the reply, as the caller's runtime may never run again.
-    fn dispatch(
-        &mut self,
-        mut shipment: Shipment,
-        ops: Steps,
-        express: Express,
-        unanswered: OwnedRwLockReadGuard<()>,
-    ) {
-        let (mut rest, mut landings) = (self.offshoot(), SmallVec::<[_; 1]>::new());
-        for (new_place, Parcel { place, value, .. }) in shipment.parcels.iter_mut().enumerate() {
-            let mut slot = self.slots[*place].hand_over(value.clone());
-            slot.stop_renewing(&self.engine);
-            self.slots[*place].seat = slot.seat.take();
-            rest.slots.push(slot);
-            landings.push((std::mem::replace(place, new_place), value.clone()));
-        }
-        express.send(ops, move |reply| {
-            rest.confirm(shipment, reply);
-            drop(unanswered);
-        });
-        // After the sending, so that a follower who must look again finds the value.
-        for (place, value) in landings {
-            self.slots[place].land(&self.engine, Landing::unconfirmed(value, self.load_began));
-        }
-    }
-
-    fn confirm(&mut self, Shipment { parcels, tags }: Shipment, reply: Reply) {
+    pub(super) fn confirm(&mut self, Shipment { parcels, tags }: Shipment, reply: Reply) {
         let (answers, evidence) = self.weigh(reply, tags);
         for (Parcel { place, value, fresh }, answer) in parcels.into_iter().zip(answers) {
             let mut landing = Landing::unconfirmed(value, self.load_began);

@@ -38,6 +38,7 @@ pub(crate) enum Event {
 
 const EVENTS: usize = TemplateStats::NAMES.len();
 
+/// What one template's calls have done: for reports, and to steer its next lookups and warnings.
 pub(crate) struct Counters {
     pub(crate) template: &'static str,
     stripes: [CachePadded<[AtomicU64; EVENTS]>; STRIPES],

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use cache_runtime::{cached, refresh};
-use cache_tests::shops::{SHOP, first_is_short, held, outlive_short, shop, stored};
-use cache_tests::{Db, Failure, Linked, Shop, eventually, patient, soon, stays_pending};
+use cache_tests::shops::{LONG, SHOP, first_is_short, held, outlive_short, shop, stored};
+use cache_tests::{Db, Failure, Linked, Shop, eventually, patient, soon, start, stays_pending};
 
 #[cached(
     key = "shop:<id>",
@@ -14,6 +14,11 @@ use cache_tests::{Db, Failure, Linked, Shop, eventually, patient, soon, stays_pe
     ttl = |shop| first_is_short(shop.as_ref())
 )]
 async fn refreshed_inline(db: &Db, id: u64) -> Result<Option<Shop>, Failure> {
+    db.load(id).await
+}
+
+#[cached(key = "shop:<id>", ttl = LONG, store_if = |_| false)]
+async fn never_stored(db: &Db, id: u64) -> Result<Option<Shop>, Failure> {
     db.load(id).await
 }
 
@@ -58,6 +63,31 @@ async fn a_write_that_overtakes_the_store_leaves_no_old_value() {
     link.proxy.restore();
     assert_eq!(stored(&link.proxied, 1).await, None);
     assert_eq!(link.proxied.scope(shop(link.db, 1)).await, Ok(Some(new)));
+}
+
+#[tokio::test]
+async fn no_store_waits_for_the_replies_to_others() {
+    let link = Linked::start().await;
+    let mut loads = Vec::new();
+    for id in 0..100 {
+        loads.push(held(&link.db.loads, &link.proxied, shop(link.db, id)).await);
+    }
+    link.proxy.hold_replies();
+    for (query, call) in loads {
+        query.release();
+        soon(call).await.unwrap();
+    }
+    eventually(async || stored(&link.direct, 99).await == link.db.row(99)).await;
+}
+
+#[tokio::test]
+async fn a_value_that_is_not_stored_still_reaches_those_who_came_during_its_load() {
+    let link = Linked::start().await;
+    let (query, leader) = held(&link.db.loads, &link.proxied, never_stored(link.db, 1)).await;
+    let follower = start(&link.proxied, never_stored(link.db, 1));
+    eventually(async || link.proxied.stats().template(SHOP).waits == 1).await;
+    query.release();
+    assert_eq!((follower.await, link.db.loads.count()), (leader.await, 1));
 }
 
 #[tokio::test]

@@ -1,10 +1,13 @@
 //! Callers' steps, cut and merged into round trips of a good size.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use super::burst::burst;
 use super::exchange::{Exchange, Health};
+use crate::local::Lease;
 use crate::store::{Action, Answer, Op, Reply, Steps};
 use crate::time::Instant;
 
@@ -66,6 +69,11 @@ impl Batch {
         self.ops.len()
     }
 
+    /// Whether all of its callers have returned.
+    pub(super) fn is_orphaned(&self) -> bool {
+        self.askers.iter().all(|(asker, _)| matches!(asker, Asker::Gone(_)))
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.ops.len() >= MOST_STEPS || self.bytes >= MOST_BYTES
     }
@@ -90,14 +98,18 @@ impl Batch {
         let watches: Vec<_> = self.ops.iter_mut().map(watch).collect();
         let sent = Instant::now();
         let (outcomes, health) = exchange.run(&self.ops, sent).await;
-        drop(self.ops);
-        let mut answers =
+        let answers =
             outcomes.into_iter().zip(watches).map(|(outcome, watch)| Answer { outcome, watch });
+        self.answer(answers, sent, exchange.lease);
+        health
+    }
+
+    fn answer(self, mut answers: impl Iterator<Item = Answer>, sent: Instant, lease: &Arc<Lease>) {
         let mut deliveries = SmallVec::<[_; 1]>::with_capacity(self.askers.len());
         for (asker, steps) in self.askers {
             let mut reply = Reply::new(answers.by_ref().take(steps).collect(), sent);
             let is_watched = reply.answers.iter().any(|answer| answer.watch.is_some());
-            reply.lease = is_watched.then(|| exchange.lease.clone());
+            reply.lease = is_watched.then(|| lease.clone());
             match asker {
                 Asker::Waiting(asker) => deliveries.push((asker, reply)),
                 Asker::Gone(then) => then(reply),
@@ -110,12 +122,7 @@ impl Batch {
                 _ = asker.send(reply);
             }
         };
-        if is_crowd {
-            burst(deliver);
-        } else {
-            deliver();
-        }
-        health
+        if is_crowd { burst(deliver) } else { deliver() }
     }
 
     fn push(&mut self, op: Op) {

@@ -73,7 +73,7 @@ pub(super) fn group(ops: &[Op], tracks: bool, is_primary: bool) -> Vec<Group> {
             Action::Swap { expected, change: Change::Set { life: Some(_), .. } }
                 if matches!(Entry::parse(expected), Entry::Lock(_)) =>
             {
-                add(Family::Fill { track: *track }, place)
+                add(Family::Fill { track: *track }, place);
             }
             Action::Swap { .. } => add(Family::Swap { track: *track }, place),
             Action::Mark { .. } => add(Family::Mark, place),

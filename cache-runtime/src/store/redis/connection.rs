@@ -73,7 +73,7 @@ impl NoReply {
 }
 
 impl Connection {
-    /// Connects with tracking if the server has it. The connection lives on the current runtime.
+    /// Connects with tracking if the server has it. Its socket lives on the current runtime.
     pub(super) async fn open(
         endpoint: &Endpoint,
         shared: &Shared,

@@ -42,8 +42,8 @@ impl Link {
     pub(super) fn new(driver: Option<runtime::Id>) -> (Self, Queue) {
         let (requests, queued) = mpsc::unbounded_channel();
         let line = Arc::new(Line { lease: Arc::new(Lease::new(driver)), waiting: 0.into() });
-        let link = Self { requests, line: line.clone(), pump: None, has_orphans: false.into() };
-        (link, Queue::new(queued, line))
+        let queue = Queue::new(queued, line.clone());
+        (Self { requests, line, pump: None, has_orphans: false.into() }, queue)
     }
 
     pub(super) fn pumped_by(self, pump: Arc<Pump>) -> Self {

@@ -1,4 +1,5 @@
-//! The store's steps on Redis: `routes` → `link` → `queue` → `exchange` → `command` → `connection`.
+//! The store's steps on Redis: `routes` → `link` → `queue` → `batch` → `exchange` → `command` →
+//! `connection` → `endpoint`.
 
 mod address;
 mod batch;

@@ -1,6 +1,7 @@
 //! The task behind a link. It merges concurrent callers' steps into round trips, sends the
 //! heartbeats, and gives the connection up when it stops answering.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -62,9 +63,14 @@ impl Queue {
         let limit = if merges { TRIPS_IN_FLIGHT } else { CLUSTER_STEPS_IN_FLIGHT };
         let (mut trips, mut heartbeats) = (FuturesUnordered::new(), FuturesUnordered::new());
         let mut in_flight = 0;
-
-        let mut heartbeat_wanted = std::pin::pin!(lease.heartbeat_wanted());
-        let mut keep_alive = std::pin::pin!(tokio::time::sleep(KEEP_ALIVE));
+        let mut heartbeat_wanted = pin!(lease.heartbeat_wanted());
+        let mut keep_alive = pin!(tokio::time::sleep(KEEP_ALIVE));
+        let heartbeat = |mut connection: Connection| async move {
+            Exchange { connection: &mut connection, lease, shared }.heartbeat().await
+        };
+        let trip = |batch: Batch, weight: usize, mut connection: Connection| async move {
+            (batch.run(Exchange { connection: &mut connection, lease, shared }).await, weight)
+        };
         loop {
             let health = tokio::select! {
                 biased;
@@ -75,23 +81,21 @@ impl Queue {
                 }
                 () = &mut heartbeat_wanted => {
                     heartbeat_wanted.set(lease.heartbeat_wanted());
-                    let mut connection = connection.clone();
-                    heartbeats.push(async move { Exchange { connection: &mut connection, lease, shared }.heartbeat().await });
+                    heartbeats.push(heartbeat(connection.clone()));
                     continue;
                 }
                 request = self.requests.recv(), if in_flight < limit => {
                     let Some(request) = request else { break };
-                    if merges && line.waiting.load(Ordering::Relaxed) > 1  {
+                    if merges && line.waiting.load(Ordering::Relaxed) > 1 {
                         // Lets the callers that are ready to run join this round trip.
                         tokio::task::yield_now().await;
                     }
-
                     let batch = self.gather(request, merges);
                     if batch.steps() > 0 {
-                        let weight = if merges { 1 } else { batch.steps() };
+                        // Orphans hold up nothing, as no caller is left to send the next ones.
+                        let weight = if merges { usize::from(!batch.is_orphaned()) } else { batch.steps() };
                         in_flight += weight;
-                        let mut connection = connection.clone();
-                        trips.push(async move { (batch.run(Exchange { connection: &mut connection, lease, shared }).await, weight) });
+                        trips.push(trip(batch, weight, connection.clone()));
                     }
                     continue;
                 }

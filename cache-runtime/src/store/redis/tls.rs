@@ -70,7 +70,7 @@ impl Tls {
         match &self.roots {
             Some(pem) => chain(pem)?.into_iter().try_for_each(|root| roots.add(root))?,
             None => {
-                _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs)
+                roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
             }
         }
         let config = ClientConfig::builder_with_provider(provider().clone())
