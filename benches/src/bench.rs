@@ -21,7 +21,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',')]
     only: Vec<Name>,
     /// How many rounds each median is taken over.
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 11, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// How long a timed round lasts, in milliseconds.
     #[arg(long, default_value_t = 60)]

@@ -24,7 +24,7 @@ pub fn expand(model: &Model) -> Result<TokenStream> {
     } else {
         (code_at!(at => run), body::pinned(model))
     };
-    // A hit builds no future for the body, and the key is in none.
+    // A hit builds no future for the body, and the key is held across no await.
     Ok(code_at! { at =>
         #storing
         #call
@@ -38,7 +38,8 @@ pub fn expand(model: &Model) -> Result<TokenStream> {
                     tags: &__tags,
                     member: __member,
                 };
-                let __read = ::cache_runtime::__private::Cached::start(&__call, &__target, &mut __hit);
+                let __read =
+                    ::cache_runtime::__private::Cached::start(&__call, &__target, &mut __hit);
                 if let ::core::option::Option::Some(__value) = __hit {
                     break '__outcome ::core::result::Result::Ok(__value);
                 }

@@ -143,9 +143,13 @@ impl Op {
             Action::Swap { change: Change::Set { bytes, .. }, .. }
             | Action::Mark { step: MarkStep::Put { bytes, .. }, .. }
             | Action::Bloom(BloomStep::Upload { bytes, .. }) => bytes.len(),
-            // A member is as much work for Redis as a small value.
-            _ => 2048 * self.members().len(),
+            _ => 0,
         }
+    }
+
+    /// The work for Redis, in bytes: a member is as much as a small value.
+    pub(super) fn weight(&self) -> usize {
+        self.payload_len() + 2048 * self.members().len()
     }
 }
 

@@ -177,3 +177,17 @@ fn concurrent_misses_are_too_although_the_last_caller_stores_nothing() {
         join(join_all((1..10).map(|id| shop(db, id))), remote_shop(db, 0))
     });
 }
+
+#[test]
+fn a_reply_that_came_while_its_runtime_stood_still_is_no_timeout() {
+    const TIMEOUT: Duration = Duration::from_secs(2);
+    let (server, cache, db) = set_up(patient().timeout(TIMEOUT));
+    let runtime = runtime();
+    runtime.block_on(async {
+        await_own_connection(&server, &cache).await;
+        cache.scope(shop(db, 1)).await.unwrap();
+    });
+    thread::sleep(TIMEOUT + TIMEOUT / 10);
+    assert_eq!(runtime.block_on(stored(&cache, 1)), db.row(1));
+    assert_eq!(cache.stats().template(SHOP).errors, 0);
+}

@@ -36,12 +36,12 @@ pub(super) struct Batch {
     askers: Vec<(Asker, usize)>,
 }
 
-pub(super) fn payload_len(ops: &[Op]) -> usize {
-    ops.iter().map(Op::payload_len).sum()
+pub(super) fn weight(ops: &[Op]) -> usize {
+    ops.iter().map(Op::weight).sum()
 }
 
 pub(super) fn fits_one_trip(ops: &[Op]) -> bool {
-    ops.len() == 1 || (ops.len() <= MOST_STEPS && payload_len(ops) <= MOST_BYTES)
+    ops.len() == 1 || (ops.len() <= MOST_STEPS && weight(ops) <= MOST_BYTES)
 }
 
 /// Calls `send` with pieces that each fit a round trip.
@@ -126,7 +126,7 @@ impl Batch {
     }
 
     fn push(&mut self, op: Op) {
-        self.bytes += op.payload_len();
+        self.bytes += op.weight();
         self.ops.push(op);
     }
 }

@@ -14,16 +14,17 @@ use crate::name;
 use crate::store::{Action, BloomStep, Change, Expect, Fault, MarkStep, Op, Outcome};
 use crate::time::millis;
 
-/// The order is that of sending. Releases precede the claims that follow them. A claim's read
-/// precedes its write, so the winner does not track its own lock, and the push for its own store
-/// cannot spoil its local copy.
+/// The order is that of sending. A store precedes the release of a caller that was cancelled, and
+/// releases precede the claims that follow them. A claim's read precedes its write, so the winner
+/// does not track its own lock, and the push for its own store cannot spoil its local copy.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Family {
-    Swap {
-        track: bool,
-    },
     /// The swaps that put a value with an expiry in place of a lock.
     Fill {
+        track: bool,
+    },
+
+    Swap {
         track: bool,
     },
     Mark,

@@ -10,7 +10,6 @@ use redis::{
     AsyncConnectionConfig, Cmd, ConnectionAddr, FromRedisValue, ProtocolVersion, PushInfo,
     PushKind, RedisError, Value,
 };
-
 use smallvec::{SmallVec, smallvec};
 
 use super::script::Script;
@@ -44,8 +43,9 @@ impl Driver {
     ) -> Result<T, Fault> {
         tokio::select! {
             biased;
-            output = work => output,
+            // First, so that after a pause the replies that have come are seen before the timeouts.
             () = &mut self.0 => Err("the connection was closed".into()),
+            output = work => output,
         }
     }
 }
@@ -100,7 +100,6 @@ impl Connection {
                     }
                 }
                 (PushKind::Invalidate, _) => local.clear(),
-
                 _ => {}
             }
             Ok::<(), ()>(())

@@ -129,7 +129,7 @@ impl RedisStore {
     }
 
     pub(super) fn express(&self, ops: &[Op]) -> Option<Express> {
-        let is_small = batch::fits_one_trip(ops) && batch::payload_len(ops) <= EXPRESS_BYTES;
+        let is_small = batch::fits_one_trip(ops) && batch::weight(ops) <= EXPRESS_BYTES;
         is_small.then(|| self.shared.link().ok()?.express())?
     }
 

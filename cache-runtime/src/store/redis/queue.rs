@@ -93,7 +93,8 @@ impl Queue {
                     let batch = self.gather(request, merges);
                     if batch.steps() > 0 {
                         // Orphans hold up nothing, as no caller is left to send the next ones.
-                        let weight = if merges { usize::from(!batch.is_orphaned()) } else { batch.steps() };
+                        let is_awaited = !batch.is_orphaned();
+                        let weight = if merges { is_awaited.into() } else { batch.steps() };
                         in_flight += weight;
                         trips.push(trip(batch, weight, connection.clone()));
                     }

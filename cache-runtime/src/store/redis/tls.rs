@@ -6,7 +6,6 @@ use std::sync::Arc;
 #[cfg(feature = "sentinel")]
 use redis::Client;
 use redis::ConnectionInfo;
-
 #[cfg(feature = "tls")]
 use rustls::{
     ClientConfig, RootCertStore,
