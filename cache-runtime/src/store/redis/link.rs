@@ -21,6 +21,8 @@ pub(super) struct Link {
     line: Arc<Line>,
     /// Runs the queue of a lane. Only the lane's own runtime is given its link.
     pump: Option<Arc<Pump>>,
+    /// Only a server that tracks is known to have the scripts, and to run commands in order.
+    tracks: bool,
     /// Whether steps whose callers have returned may still be in the queue.
     has_orphans: AtomicBool,
 }
@@ -43,11 +45,11 @@ impl Link {
         let (requests, queued) = mpsc::unbounded_channel();
         let line = Arc::new(Line { lease: Arc::new(Lease::new(driver)), waiting: 0.into() });
         let queue = Queue::new(queued, line.clone());
-        (Self { requests, line, pump: None, has_orphans: false.into() }, queue)
+        (Self { requests, line, pump: None, tracks: false, has_orphans: false.into() }, queue)
     }
 
-    pub(super) fn pumped_by(self, pump: Arc<Pump>) -> Self {
-        Self { pump: Some(pump), ..self }
+    pub(super) fn into_lane(self, pump: Arc<Pump>, tracks: bool) -> Self {
+        Self { pump: Some(pump), tracks, ..self }
     }
 
     pub(super) fn lease(&self) -> &Arc<Lease> {
@@ -77,7 +79,7 @@ impl Link {
     }
 
     pub(super) fn express(self: Arc<Self>) -> Option<Express> {
-        self.pump.is_some().then_some(Express(self))
+        (self.pump.is_some() && self.tracks).then_some(Express(self))
     }
 
     /// A lone caller writes to the socket itself. Others leave that to the queue's task.

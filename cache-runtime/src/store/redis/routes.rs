@@ -107,7 +107,7 @@ impl Shared {
             up.lanes.retain(|_, lane| !lane.is_spent());
             up.lanes.insert(
                 runtime,
-                Lane { link: Arc::new(link.pumped_by(pump)), opened: Instant::now() },
+                Lane { link: Arc::new(link.into_lane(pump, tracks)), opened: Instant::now() },
             );
             drop(routes);
             tokio::spawn(task);
