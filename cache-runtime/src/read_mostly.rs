@@ -1,4 +1,4 @@
-//! A lock for what every call reads and almost none writes. Readers on different threads touch
+//! A lock for what every call reads and few write. Readers on different threads touch
 //! different cache lines, where those of a plain lock would take turns at one.
 
 use std::sync::PoisonError;
@@ -13,6 +13,7 @@ impl<T> ReadMostly<T> {
         Self(ShardedLock::new(value))
     }
 
+    #[inline]
     pub(crate) fn read(&self) -> ShardedLockReadGuard<'_, T> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }

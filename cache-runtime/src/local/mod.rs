@@ -7,15 +7,14 @@ use std::any::Any;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use crossbeam_utils::CachePadded;
 use foldhash::fast::RandomState;
-use parking_lot::RwLock;
 use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
 use smallvec::SmallVec;
 
 pub(crate) use self::lease::Lease;
 pub(crate) use self::watch::{Watch, Watches};
+use crate::read_mostly::ReadMostly;
 use crate::stats::{Counters, Event};
 use crate::time::Instant;
 
@@ -92,17 +91,17 @@ impl Weighter<InlineKey, LocalCopy> for ByBytes {
     }
 }
 
-type Shard = RwLock<Cache<InlineKey, LocalCopy, ByBytes>>;
+type Shard = ReadMostly<Cache<InlineKey, LocalCopy, ByBytes>>;
 
 pub(crate) struct Local {
-    shards: [CachePadded<Shard>; SHARDS],
+    shards: [Shard; SHARDS],
     sharding: RandomState,
     pub(crate) watches: Watches,
 }
 
 impl Local {
     pub(crate) fn new(bytes: usize) -> Self {
-        let shard = |_| RwLock::new(Cache::with_weighter((bytes / SHARDS) as u64, ByBytes)).into();
+        let shard = |_| Shard::new(Cache::with_weighter((bytes / SHARDS) as u64, ByBytes));
         Self {
             shards: std::array::from_fn(shard),
             sharding: RandomState::default(),
