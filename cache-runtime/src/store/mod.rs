@@ -17,7 +17,7 @@ pub(crate) use self::redis::Express;
 use self::redis::RedisStore;
 use crate::Mode;
 use crate::name::Name;
-use crate::time::{Instant, StoreTime};
+use crate::time::{Instant, StoreTime, WINDOW};
 
 pub(crate) enum Store {
     Memory(Box<MemoryStore>),
@@ -69,6 +69,17 @@ impl Store {
         match self {
             Self::Memory(store) => store.now(),
             Self::Redis(store) => store.now(),
+        }
+    }
+
+    /// Waits until a window has passed since `confirmed`. Tokio's timer would add up to 2 ms, but
+    /// only it follows the paused clock that a test may give the memory store.
+    pub(crate) async fn wait_out_window(&self, confirmed: Instant) {
+        let rest = WINDOW.saturating_sub(confirmed.elapsed());
+        match self {
+            _ if rest.is_zero() => {}
+            Self::Memory(_) => tokio::time::sleep(rest).await,
+            Self::Redis(_) => futures_timer::Delay::new(rest).await,
         }
     }
 

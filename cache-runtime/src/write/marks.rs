@@ -12,7 +12,7 @@ use crate::engine::Engine;
 use crate::entry::{Kind, Stamp};
 use crate::name::Name;
 use crate::store::{Fault, MarkStep, Op, Outcome};
-use crate::time::{Instant, WINDOW};
+use crate::time::Instant;
 use crate::upkeep::{Backlog, Debt, Held, Renewal, Renewals};
 
 /// A hung write keeps its keys uncached for no longer than this, plus `lock_ttl`.
@@ -93,11 +93,7 @@ impl Marks {
         // A mark that did not survive is placed once more, now that the commit is behind it.
         for is_repeat in [false, true] {
             self.place_with(Vec::new()).await;
-            if let Some(confirmed) =
-                self.last_confirmed.filter(|confirmed| confirmed.elapsed() < WINDOW)
-            {
-                tokio::time::sleep_until(confirmed + WINDOW).await;
-            }
+            self.wait_out_window().await;
             self.leave(put.take(), std::mem::take(&mut inserts), is_repeat).await;
             if self.keys.is_empty() || self.fault.is_some() {
                 break;
@@ -108,6 +104,12 @@ impl Marks {
         }
         self.hand_over(if self.lingers { self.engine.settings.lock_ttl } else { Duration::ZERO });
         self.fault.take().map_or(Ok(()), Err)
+    }
+
+    async fn wait_out_window(&self) {
+        if let Some(confirmed) = self.last_confirmed {
+            self.engine.store.wait_out_window(confirmed).await;
+        }
     }
 
     async fn place_with(&mut self, others: Vec<Op>) {
