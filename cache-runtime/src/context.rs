@@ -6,6 +6,7 @@ use futures_util::FutureExt;
 use smallvec::SmallVec;
 
 use crate::name::{self, Name};
+use crate::time::{Instant, WINDOW};
 use crate::write::Transaction;
 use crate::{Cache, Key};
 
@@ -28,6 +29,8 @@ pub(crate) struct Context {
     pub(crate) reads: Reads,
     pub(crate) transaction: Option<Arc<Transaction>>,
     busy: Option<Arc<Busy>>,
+    /// No call counts as beginning before this.
+    earliest_call: Option<Instant>,
 }
 
 /// The keys and tags that enclosing bodies are loading or writing.
@@ -46,8 +49,13 @@ impl Busy {
     }
 }
 
-static OUTERMOST: Context =
-    Context { cache: None, reads: Reads::Cached, transaction: None, busy: None };
+static OUTERMOST: Context = Context {
+    cache: None,
+    reads: Reads::Cached,
+    transaction: None,
+    busy: None,
+    earliest_call: None,
+};
 
 impl Context {
     #[inline]
@@ -64,6 +72,24 @@ impl Context {
     #[inline]
     pub(crate) fn is_busy(&self, key: &[u8], tags: &[Key]) -> bool {
         self.busy.as_ref().is_some_and(|busy| busy.holds(key, tags))
+    }
+
+    /// Whether this is inside the body of a load or a write.
+    pub(crate) fn is_nested(&self) -> bool {
+        self.busy.is_some()
+    }
+
+    /// For a body whose result will be stored, and so outlast any window. Its calls count as
+    /// beginning a window late, so they take only what the store has vouched for since it began.
+    pub(crate) fn distrust_the_past(&mut self, body_began: Instant) {
+        self.earliest_call = Some(body_began + WINDOW);
+    }
+
+    /// When a call that is made now counts as beginning.
+    #[inline]
+    pub(crate) fn call_began(&self) -> Instant {
+        let now = Instant::now();
+        self.earliest_call.map_or(now, |earliest| earliest.max(now))
     }
 
     pub(crate) fn add_busy(&mut self, mut names: SmallVec<[Name; 1]>) {

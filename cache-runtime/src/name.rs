@@ -19,6 +19,10 @@ pub(crate) fn of_tag(tag: &Key) -> Option<Name> {
     Some(TAG.iter().chain(tag.bytes()?).copied().collect())
 }
 
+pub(crate) fn is_any_tag(name: &[u8]) -> bool {
+    name.starts_with(TAG)
+}
+
 #[inline]
 pub(crate) fn is_tag(name: &[u8], tag: &Key) -> bool {
     tag.bytes().is_some_and(|tag| name.strip_prefix(TAG) == Some(tag))

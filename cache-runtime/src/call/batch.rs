@@ -14,7 +14,6 @@ use crate::codec::Value;
 use crate::context::Context;
 use crate::key::Member;
 use crate::read::{Read, Results};
-use crate::time::Instant;
 
 pub struct Batch<'a, Id, Row> {
     storing: &'a Storing<Option<Row>>,
@@ -53,8 +52,8 @@ where
             surplus: Vec::new(),
         };
 
-        let (context, began, mut tags) = (Context::current(), Instant::now(), Vec::new());
-        let engine = self.engine(&context);
+        let (context, mut tags) = (Context::current(), Vec::new());
+        let (engine, began) = (self.engine(&context), context.call_began());
         for (id, _) in asked.into_iter().zip(is_first).filter(|(_, is_first)| *is_first) {
             let source = engine.map_or(Source::Uncached, |engine| {
                 let mut key = Key::default();

@@ -47,7 +47,7 @@ impl<V: Value> Cached<'_, V> {
         hit: &mut Option<V>,
     ) -> Option<Box<Read>> {
         let engine = self.engine(context)?;
-        let began = Instant::now();
+        let began = context.call_began();
         let miss = self.try_copy(context, engine, target, began, hit).err()?;
         let mut read = self.read(context, engine, began);
         target.add_to(&mut read, miss).map(|_| read)

@@ -14,6 +14,7 @@ use crate::entry::TagVersion;
 use crate::name::{self, Name};
 use crate::store::MarkStep;
 use crate::tags::{self, Tags};
+use crate::time::Instant;
 use crate::write::{Marks, Put, Targets};
 use crate::{Cache, Error, Key};
 
@@ -83,7 +84,9 @@ impl Write {
             return body.await;
         };
         let destination = place_for_put(&mut marks, key, tags, storing.tag_life()).await;
-        let value = marks.context().around(body).await?;
+        let mut context = marks.context();
+        context.distrust_the_past(Instant::now());
+        let value = context.around(body).await?;
         let put =
             destination.and_then(|destination| destination.put(&storing, &value, &marks.engine));
         finish(*marks, |targets| late(&value, targets), put).await;

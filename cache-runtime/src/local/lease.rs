@@ -50,11 +50,27 @@ impl Lease {
     #[inline]
     pub(crate) fn covers(&self, began: Instant) -> bool {
         let began = self.offset(began);
-        if began > self.asked.load(Ordering::Relaxed) + self.interval.load(Ordering::Relaxed) {
-            self.asked.fetch_max(began, Ordering::Relaxed);
-            self.want_heartbeat();
+        if self.is_heartbeat_due(began) {
+            self.keep_alive(began);
         }
         began < self.until.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    fn is_heartbeat_due(&self, at: u64) -> bool {
+        at > self.asked.load(Ordering::Relaxed) + self.interval.load(Ordering::Relaxed)
+    }
+
+    /// A call inside a load counts as beginning in the future, which brings no heartbeat forward
+    /// unless the last one cannot cover it.
+    #[cold]
+    fn keep_alive(&self, began: u64) {
+        let now = self.offset(Instant::now());
+        if self.is_heartbeat_due(now) || began >= self.asked.load(Ordering::Relaxed) + nanos(WINDOW)
+        {
+            self.asked.fetch_max(now, Ordering::Relaxed);
+            self.want_heartbeat();
+        }
     }
 
     /// Waits for the heartbeat that covers `began`, or for the end of the connection.

@@ -175,6 +175,9 @@ impl Read {
             .inspect(|_| self.reader.counters.count(Event::Load))
             .map(|slot| slot.key.clone());
         context.add_busy(keys.collect());
+        if self.slots.iter().filter_map(Slot::load).any(|load| load.fence.is_some()) {
+            context.distrust_the_past(self.load_began);
+        }
         context
     }
 

@@ -10,7 +10,7 @@ use crate::bloom::Insert;
 use crate::context::Context;
 use crate::engine::Engine;
 use crate::entry::{Kind, Stamp};
-use crate::name::Name;
+use crate::name::{self, Name};
 use crate::store::{Fault, MarkStep, Op, Outcome};
 use crate::time::Instant;
 use crate::upkeep::{Backlog, Debt, Held, Renewal, Renewals};
@@ -23,6 +23,15 @@ pub(crate) struct Put {
     pub(crate) key: Name,
     pub(crate) step: MarkStep,
     pub(crate) tag_extensions: Vec<Op>,
+}
+
+/// When marks go. The write returns after the window either way.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lift {
+    /// So that no entry is refilled from a copy of another that the write evicts.
+    AfterWindow,
+    /// The write evicts nothing else, so its readers need not wait.
+    AtOnce,
 }
 
 /// Dropped unfinished, it hands its keys to the backlog, since the commit may be still to come.
@@ -74,7 +83,8 @@ impl Marks {
     /// The body has succeeded. Inside a transaction the marks stay until that ends.
     pub(crate) async fn finish(mut self, put: Option<Put>) -> Result<(), Fault> {
         let Some(transaction) = Context::with(|context| context.transaction.clone()) else {
-            return self.lift(put).await;
+            let is_lone = !Context::with(Context::is_nested) && self.has_one_entry();
+            return self.lift(put, if is_lone { Lift::AtOnce } else { Lift::AfterWindow }).await;
         };
         self.lingers = false;
         self.fault = None;
@@ -84,7 +94,7 @@ impl Marks {
         placed
     }
 
-    pub(super) async fn lift(mut self, put: Option<Put>) -> Result<(), Fault> {
+    pub(super) async fn lift(mut self, put: Option<Put>, lift: Lift) -> Result<(), Fault> {
         // Only a mark that stood throughout the body proves that no other write came between.
         let mut put =
             put.filter(|put| !self.lingers && matches!(self.keys.get(&put.key), Some(Some(_))));
@@ -93,7 +103,9 @@ impl Marks {
         // A mark that did not survive is placed once more, now that the commit is behind it.
         for is_repeat in [false, true] {
             self.place_with(Vec::new()).await;
-            self.wait_out_window().await;
+            if lift == Lift::AfterWindow {
+                self.wait_out_window().await;
+            }
             self.leave(put.take(), std::mem::take(&mut inserts), is_repeat).await;
             if self.keys.is_empty() || self.fault.is_some() {
                 break;
@@ -103,7 +115,12 @@ impl Marks {
             self.inserts.clear();
         }
         self.hand_over(if self.lingers { self.engine.settings.lock_ttl } else { Duration::ZERO });
+        self.wait_out_window().await;
         self.fault.take().map_or(Ok(()), Err)
+    }
+
+    fn has_one_entry(&self) -> bool {
+        self.keys.len() == 1 && !self.keys.keys().any(|name| name::is_any_tag(name))
     }
 
     async fn wait_out_window(&self) {

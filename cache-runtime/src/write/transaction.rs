@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use super::Marks;
+use super::marks::{Lift, Marks};
 use crate::context::{Context, Reads};
 
 #[derive(Default)]
@@ -52,6 +52,6 @@ pub async fn transaction<F: Future>(future: F) -> F::Output {
     let output = context.around(future).await;
     let held = std::mem::take(&mut *own.0.lock());
     // What Redis does not confirm is logged and queued.
-    join_all(held.into_iter().map(|marks| marks.lift(None))).await;
+    join_all(held.into_iter().map(|marks| marks.lift(None, Lift::AfterWindow))).await;
     output
 }

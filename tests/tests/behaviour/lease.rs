@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use cache_tests::shops::{PAST_THE_WINDOW, listed_shop, put_shop, save_shop, shop, until_local};
+use cache_runtime::{Cache, cached, put};
+use cache_tests::shops::{
+    LONG, PAST_THE_WINDOW, listed_shop, put_shop, save_shop, shop, until_local,
+};
 use cache_tests::{Db, Found, Linked, Server, connected, patient, soon, start};
 use futures_util::future::join;
 use tokio::time::sleep;
@@ -60,6 +63,57 @@ async fn evicting_a_key_that_is_already_gone_still_waits_for_the_leases() {
         link.direct.evict("shop:1").await.unwrap();
         assert_eq!(read_while_held(&link, shop(db, 1)).await, Ok(db.row(1)));
     }
+}
+
+/// The shop comes over another connection than the page, as when another runtime has read it.
+#[cached(key = "page:<id>", ttl = LONG, skip(shops))]
+async fn page(db: &Db, shops: &Cache, id: u64) -> Found {
+    shops.scope(shop(db, id)).await
+}
+
+#[put(key = "page:<id>", ttl = LONG)]
+async fn put_page(db: &Db, shops: &Cache, id: u64) -> Found {
+    shops.scope(shop(db, id)).await
+}
+
+#[tokio::test]
+async fn nothing_is_stored_from_a_copy_that_was_evicted_before_the_body_began() {
+    let link = Linked::start().await;
+    let (db, shops) = (link.db, &link.proxied);
+    let mut other_client = link.server.connect().unwrap();
+    for round in 0..2 * ROUNDS {
+        until_local(shops, || shop(db, 1)).await;
+        link.proxy.hold_replies();
+        db.commit(1);
+        redis::Cmd::del(&["shop:1", "page:1"]).exec(&mut other_client).unwrap();
+        let refill = link.direct.scope(async {
+            match round % 2 {
+                0 => page(db, shops, 1).await,
+                _ => put_page(db, shops, 1).await,
+            }
+        });
+        read_while_held(&link, refill).await.unwrap();
+        assert_eq!(link.direct.scope(page(db, shops, 1)).await, Ok(db.row(1)));
+    }
+}
+
+#[tokio::test]
+async fn a_body_confirms_all_the_copies_that_it_reads_with_one_heartbeat() {
+    #[cached(key = "street", ttl = LONG)]
+    async fn street(db: &Db) {
+        for id in 0..100 {
+            shop(db, id).await.unwrap();
+        }
+    }
+
+    let link = Linked::start().await;
+    for id in 0..100 {
+        until_local(&link.direct, || shop(link.db, id)).await;
+    }
+    link.server.reset_commands();
+    soon(link.direct.scope(street(link.db))).await;
+    let commands = link.server.commands();
+    assert!(commands.values().sum::<u64>() < 30, "{commands:?}");
 }
 
 #[tokio::test]

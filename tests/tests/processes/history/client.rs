@@ -29,10 +29,12 @@ enum Operation {
     Transaction,
     Put,
     EvictKey,
+    /// Evicts a key and the one built on it by two calls at once, each of which lifts its mark early.
+    EvictApart,
     EvictTag,
 }
 
-const MIX: [(Operation, u32); 11] = [
+const MIX: [(Operation, u32); 12] = [
     (Operation::Read, 1700),
     (Operation::ReadBatch, 150),
     (Operation::CancelRead, 40),
@@ -43,6 +45,7 @@ const MIX: [(Operation, u32); 11] = [
     (Operation::Transaction, 8),
     (Operation::Put, 25),
     (Operation::EvictKey, 15),
+    (Operation::EvictApart, 15),
     (Operation::EvictTag, 15),
 ];
 
@@ -113,6 +116,15 @@ impl Client {
                 let row = db.update(id).await;
                 let confirmed = self.cache.evict(format!("plain:{id}")).await.is_ok();
                 self.acknowledge(&[View::Plain], row, confirmed);
+            }
+            Operation::EvictApart => {
+                let row = db.update(id).await;
+                let evict = |view| self.cache.evict(format!("{view}:{id}"));
+                let (plain, derived) = tokio::join!(biased; evict("plain"), evict("derived"));
+                // Another process may refill it from an entry that Redis has not evicted.
+                if plain.is_ok() {
+                    self.acknowledge(&[View::Plain, View::Derived], row, derived.is_ok());
+                }
             }
             Operation::EvictTag => {
                 let (row, tag) = (db.update(id).await, format!("group:{}", calls::group(id)));
