@@ -66,7 +66,7 @@ async fn evicting_a_key_that_is_already_gone_still_waits_for_the_leases() {
 }
 
 /// The shop comes over another connection than the page, as when another runtime has read it.
-#[cached(key = "page:<id>", ttl = LONG, skip(shops))]
+#[cached(key = "page:<id>", ttl = LONG, local = false, skip(shops))]
 async fn page(db: &Db, shops: &Cache, id: u64) -> Found {
     shops.scope(shop(db, id)).await
 }
