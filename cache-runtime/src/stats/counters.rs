@@ -2,25 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crossbeam_utils::CachePadded;
+use thread_local::ThreadLocal;
 
 use super::TemplateStats;
 use crate::forecast::Forecast;
 use crate::local::AnyValue;
 use crate::read_mostly::ReadMostly;
 use crate::throttle::Throttle;
-
-/// Threads count on separate cache lines, or a hot template would make them take turns.
-const STRIPES: usize = 16;
-
-thread_local! {
-    static STRIPE: usize = {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        THREADS.fetch_add(1, Ordering::Relaxed) % STRIPES
-    };
-}
 
 /// In the order of [`TemplateStats::NAMES`].
 #[derive(Clone, Copy)]
@@ -41,7 +32,9 @@ const EVENTS: usize = TemplateStats::NAMES.len();
 /// What one template's calls have done: for reports, and to steer its next lookups and warnings.
 pub(crate) struct Counters {
     pub(crate) template: &'static str,
-    stripes: [CachePadded<[AtomicU64; EVENTS]>; STRIPES],
+    /// Each thread writes only its own, which needs no locked instruction. A new thread carries on
+    /// with those of one that has ended.
+    counts: ThreadLocal<CachePadded<[AtomicU64; EVENTS]>>,
     #[cfg(feature = "metrics")]
     metrics: [metrics::Counter; EVENTS],
     pub(crate) forecast: Forecast,
@@ -54,7 +47,7 @@ impl Counters {
     fn new(template: &'static str) -> Self {
         Self {
             template,
-            stripes: Default::default(),
+            counts: ThreadLocal::new(),
             #[cfg(feature = "metrics")]
             metrics: TemplateStats::NAMES.map(
                 |name| metrics::counter!(format!("cache_{name}_total"), "template" => template),
@@ -68,7 +61,8 @@ impl Counters {
 
     #[inline]
     pub(crate) fn count(&self, event: Event) {
-        self.stripes[STRIPE.with(|stripe| *stripe)][event as usize].fetch_add(1, Ordering::Relaxed);
+        let count = &self.counts.get_or_default()[event as usize];
+        count.store(count.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
         #[cfg(feature = "metrics")]
         self.metrics[event as usize].increment(1);
     }
@@ -83,7 +77,7 @@ impl Counters {
 
     fn snapshot(&self) -> TemplateStats {
         let total = |event: Event| {
-            self.stripes.iter().map(|stripe| stripe[event as usize].load(Ordering::Relaxed)).sum()
+            self.counts.iter().map(|counts| counts[event as usize].load(Ordering::Relaxed)).sum()
         };
         TemplateStats {
             local_hits: total(Event::LocalHit),
