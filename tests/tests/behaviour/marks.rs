@@ -14,6 +14,7 @@ on_every_store!(
     readers_of_a_marked_key_store_nothing,
     a_caller_after_a_write_does_not_take_a_load_made_under_its_mark,
     a_mark_stays_until_its_last_writer_ends,
+    a_mark_holds_any_number_of_writers,
     a_cancelled_write_may_commit_later,
     a_failed_write_may_commit_later,
     a_panicking_write_may_commit_later,
@@ -59,6 +60,22 @@ async fn a_mark_stays_until_its_last_writer_ends(site: &Site) {
     statement.release();
     slow_writer.await.unwrap();
     assert_eq!(there.scope(shop(db, 1)).await, Ok(db.row(1)));
+    assert_eq!(stored(&there, 1).await, db.row(1));
+}
+
+async fn a_mark_holds_any_number_of_writers(site: &Site) {
+    let (db, (here, there)) = (Db::leaked(), site.pair().await);
+    let mut writes = Vec::new();
+    for _ in 0..10 {
+        writes.push(held(&db.before_commit, &here, save_shop(db, 1)).await);
+    }
+    for (statement, writer) in writes {
+        there.scope(shop(db, 1)).await.unwrap();
+        assert_eq!(stored(&there, 1).await, None);
+        statement.release();
+        writer.await.unwrap();
+    }
+    there.scope(shop(db, 1)).await.unwrap();
     assert_eq!(stored(&there, 1).await, db.row(1));
 }
 

@@ -144,7 +144,7 @@ fn one_bad_key_trips_nothing() {
 #[tokio::test]
 async fn ready_fails_if_values_cannot_be_stored_or_evicted() {
     let Scene { here, server, .. } = &Scene::start().await;
-    for command in ["mget", "set", "evalsha", "getex", "time"] {
+    for command in ["mget", "set", "evalsha", "getex", "getrange", "pexpire", "time"] {
         add_user(server, &format!("-{command}"));
         let refused = here.ready().await;
         assert!(matches!(refused, Err(Error::Unavailable(_))), "{command}");

@@ -106,10 +106,11 @@ fn a_replica_refuses_even_the_writes_that_would_change_nothing() {
     let primary = Server::start();
     primary.run(&["SET", "taken", "1"]);
     let replica = replica_of(&primary);
-    let idle_writes: [&[&str]; 3] = [
+    let idle_writes: [&[&str]; 4] = [
         &["DEL", "absent"],
         &["SET", "taken", "2", "NX"],
         &["EVAL", "redis.call('GETEX', KEYS[1])", "1", "absent"],
+        &["EVAL", "redis.call('PEXPIRE', KEYS[1], 1, 'GT')", "1", "absent"],
     ];
     for command in idle_writes {
         let answer = Cmd::new().arg(command).exec(&mut replica.connect().unwrap());

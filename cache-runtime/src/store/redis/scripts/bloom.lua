@@ -4,7 +4,7 @@ local step = ARGV[1]
 local HEADER = 22
 
 local function header(key)
-  return tolerate('WRONGTYPE', try('GETRANGE', key, 0, HEADER - 1)) or ''
+  return start_of(key, HEADER - 1)
 end
 
 -- The stored sizes count, not the caller's, so builds that declare different ones agree.

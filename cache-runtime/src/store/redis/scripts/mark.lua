@@ -6,46 +6,48 @@ local HEAD, TOKEN, WRITER = '\193M', 16, 31
 local sub, time = string.sub, call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
--- Lua converts numbers slowly, and the keys of one write all have the same.
-local function remembering(convert)
-  return setmetatable({}, { __index = function(known, input)
-    known[input] = convert(input)
-    return known[input]
-  end })
+-- The mark at a key, or ''. It reads only the start of a value, which may be megabytes long.
+local function mark_at(key)
+  local start = start_of(key, '99')
+  if sub(start, 1, 2) ~= HEAD then return '' end
+  return #start < 100 and start or start_of(key, '-1')
 end
-local number = remembering(function(digits) return tonumber(digits) or 0 end)
-local lapse = remembering(function(life) return string.format('%015.0f', now + life) end)
 
-local function apply(key, writer, step, bytes, life)
-  local mark = current(key)
-  if sub(mark, 1, 2) ~= HEAD then mark = '' end
+-- The bytes that a step leaves at the key, and their life. Nothing if it is rejected.
+local function outcome(mark, writer, step, bytes, life)
   local others, is_member, last = '', false, now
   for at = 4, #mark - WRITER + 1, WRITER do
-    local lapses = number[sub(mark, at + TOKEN, at + WRITER - 1)]
+    local lapses = tonumber(sub(mark, at + TOKEN, at + WRITER - 1)) or 0
     if lapses > now and sub(mark, at, at + TOKEN - 1) == writer then
       is_member = true
     elseif lapses > now then
       others, last = others .. sub(mark, at, at + WRITER - 1), math.max(last, lapses)
     end
   end
-  if not is_member and step ~= 'join' then return '0' end
+  if not is_member and step ~= 'join' then return end
 
   local was_shared = others ~= '' or sub(mark, 3, 3) == '1'
-  local stays = step == 'join' or step == 'renew'
-  if step == 'put' and not was_shared then
-    set(key, bytes, life)
-  elseif others == '' and not stays then
-    call('DEL', key)
-  else
-    if stays then others = others .. writer .. lapse[life] end
-    if not stays or last > now + number[life] then life = string.format('%.0f', last - now) end
-    set(key, HEAD .. (was_shared and '1' or '0') .. others, life)
+  if step == 'put' and not was_shared then return bytes, life end
+  if step == 'join' or step == 'renew' then
+    others, last = others .. writer .. string.format('%015.0f', now + life), math.max(last, now + life)
   end
-  return '1'
+  if others == '' then return '' end
+  return HEAD .. (was_shared and '1' or '0') .. others, string.format('%.0f', last - now)
 end
 
-local verdicts = {}
+-- This changes nothing, but counts as a write: a demoted primary refuses it, and a full Redis
+-- lets the rest of the script through.
+call('PEXPIRE', KEYS[1], '1', 'GT')
+
+local args, verdicts, last_mark, bytes, life = ARGV, {}
 for i, key in ipairs(KEYS) do
-  verdicts[i] = apply(key, unpack(ARGV, 4 * i - 3, 4 * i))
+  local mark, at = mark_at(key), 4 * i - 3
+  -- The keys of one write mostly have one outcome, which is slow to work out.
+  if mark ~= last_mark or args[at] ~= args[at - 4] or args[at + 1] ~= args[at - 3]
+    or args[at + 2] ~= args[at - 2] or args[at + 3] ~= args[at - 1] then
+    last_mark, bytes, life = mark, outcome(mark, unpack(args, at, at + 3))
+  end
+  if bytes == '' then call('DEL', key) elseif bytes then set(key, bytes, life) end
+  verdicts[i] = bytes and '1' or '0'
 end
 return table.concat(verdicts)

@@ -6,10 +6,9 @@ local function tolerate(code, reply)
   if not string.find(reply.err, code, 1, true) then error(reply) end
 end
 
--- The string at a key, or ''. GETEX counts as a write, so it tracks nothing, a demoted primary
--- refuses it, and a full Redis lets the rest of the script through.
-local function current(key)
-  return tolerate('WRONGTYPE', try('GETEX', key)) or ''
+-- The string at a key up to the index `last`, or ''.
+local function start_of(key, last)
+  return tolerate('WRONGTYPE', try('GETRANGE', key, '0', last)) or ''
 end
 
 local function set(key, bytes, life)

@@ -3,7 +3,9 @@
 local keys, args, verdicts = KEYS, ARGV, {}
 for i = 1, #keys do
   local key, expected, change = keys[i], args[4 * i - 3], args[4 * i - 2]
-  local found = current(key)
+  -- GETEX counts as a write, so it tracks nothing, a demoted primary refuses it, and a full Redis
+  -- lets the rest of the script through.
+  local found = tolerate('WRONGTYPE', try('GETEX', key)) or ''
   if found == expected or (expected ~= '' and string.sub(found, 1, #expected) == expected) then
     verdicts[i] = '1'
     if change == 'set' then
