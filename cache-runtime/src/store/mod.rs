@@ -72,14 +72,17 @@ impl Store {
         }
     }
 
-    /// Waits until a window has passed since `confirmed`. Tokio's timer would add up to 2 ms, but
-    /// only it follows the paused clock that a test may give the memory store.
+    /// Waits until a window has passed since `confirmed`.
     pub(crate) async fn wait_out_window(&self, confirmed: Instant) {
-        let rest = WINDOW.saturating_sub(confirmed.elapsed());
-        match self {
-            _ if rest.is_zero() => {}
-            Self::Memory(_) => tokio::time::sleep(rest).await,
-            Self::Redis(_) => futures_timer::Delay::new(rest).await,
+        let rest = move || WINDOW.saturating_sub(confirmed.elapsed());
+        // Tokio's timer adds up to 2 ms, but only it follows a test's paused clock.
+        if let Self::Redis(store) = self
+            && !rest().is_zero()
+        {
+            _ = store.runtime().spawn_blocking(move || std::thread::sleep(rest())).await;
+        }
+        if !rest().is_zero() {
+            tokio::time::sleep(rest()).await;
         }
     }
 

@@ -28,6 +28,9 @@ const RECONNECT: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 /// A connection that lasted this long is replaced at once. One that did not is a failed attempt.
 const STABLE_AFTER: Duration = Duration::from_secs(1);
+/// They time the windows of writes, and resolve names. A write that queues for one is done within a
+/// window, as its deadline is fixed.
+const WAITING_THREADS: usize = 16;
 
 #[allow(clippy::large_enum_variant, reason = "a cache has one, and features decide the sizes")]
 pub(crate) enum Deployment {
@@ -96,7 +99,9 @@ pub(super) fn start(
     let logs = tracing::dispatcher::get_default(|current| {
         (!current.is::<tracing::subscriber::NoSubscriber>()).then(|| current.clone())
     });
-    let thread = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().thread_name("cache-wait").max_blocking_threads(WAITING_THREADS);
+    let thread = move || match runtime.build() {
         Ok(runtime) => {
             // A subscriber that is not the global one, as in a test, should hear this thread too.
             let _logs = logs.as_ref().map(tracing::dispatcher::set_default);
