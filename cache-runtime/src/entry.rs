@@ -157,7 +157,6 @@ pub(crate) struct Life {
 pub(crate) struct Draft {
     pub(crate) bytes: Vec<u8>,
     pub(crate) life: Life,
-    pub(crate) fingerprint: u64,
 }
 
 impl Draft {
@@ -165,12 +164,12 @@ impl Draft {
         61 + tags * Stamp::LEN
     }
 
-    pub(crate) fn seal(mut self, now: StoreTime, tags: &[TagVersion]) -> Vec<u8> {
+    pub(crate) fn seal(mut self, now: StoreTime, fingerprint: u64, tags: &[TagVersion]) -> Vec<u8> {
         let kept_until = self.life.kept.map_or(StoreTime::NEVER, |kept| now.after(kept));
         let count = u16::try_from(tags.len()).expect("a function declares only a few tags");
         let mut header = SmallVec::<[u8; 128]>::new();
         header.extend_from_slice(&Refresh::default().head(Stamp::new(Kind::Value)));
-        for number in [now.after(self.life.fresh).0, kept_until.0, self.fingerprint] {
+        for number in [now.after(self.life.fresh).0, kept_until.0, fingerprint] {
             header.extend_from_slice(&number.to_be_bytes());
         }
         header.extend_from_slice(&count.to_be_bytes());
@@ -224,7 +223,7 @@ mod tests {
     fn sealed(payload: &[u8], tags: &[TagVersion]) -> Vec<u8> {
         let bytes = [&vec![0; Draft::header_len(tags.len())], payload].concat();
         let life = Life { fresh: Duration::from_secs(1), kept: None };
-        Draft { bytes, life, fingerprint: 7 }.seal(StoreTime(500), tags)
+        Draft { bytes, life }.seal(StoreTime(500), 7, tags)
     }
 
     fn new_tag() -> TagVersion {

@@ -85,10 +85,11 @@ impl<V: Value> Cached<'_, V> {
             return Err(Miss::Read);
         }
         let Storing { template, fingerprint, lifetime, .. } = &self.storing;
+        let fingerprint = target.key.fingerprint(*fingerprint);
         let found = engine.local.read(key, |copy| {
             let value = copy.value.value.downcast_ref::<V>()?;
             let has_tag = |tag| copy.tags.iter().any(|watch| name::is_tag(&watch.key, tag));
-            if !(copy.suits(*fingerprint, lifetime.is_logical) && target.tags.iter().all(has_tag)) {
+            if !(copy.suits(fingerprint, lifetime.is_logical) && target.tags.iter().all(has_tag)) {
                 return None;
             }
             if !copy.is_current(began) {
@@ -144,6 +145,6 @@ impl Target<'_> {
             Miss::RunUncached => return None,
         }
         let tags = self.tags.iter().map(name::of_tag).collect::<Option<_>>()?;
-        Some(read.add(name::of_key(self.key)?, tags, self.member))
+        read.add(self.key, tags, self.member)
     }
 }

@@ -135,7 +135,7 @@ impl<V: Value> Storing<V> {
         let life = self.life(value, is_empty);
         match twin {
             Ok(twin) => {
-                let draft = life.map(|life| Draft { bytes, life, fingerprint: self.fingerprint });
+                let draft = life.map(|life| Draft { bytes, life });
                 Loaded { value: erase(twin, is_empty), draft }
             }
             Err(refusal) => {

@@ -87,8 +87,8 @@ impl Write {
         let mut context = marks.context();
         context.distrust_the_past(Instant::now());
         let value = context.around(body).await?;
-        let put =
-            destination.and_then(|destination| destination.put(&storing, &value, &marks.engine));
+        let put = destination
+            .and_then(|destination| destination.put(&storing, key, &value, &marks.engine));
         finish(*marks, |targets| late(&value, targets), put).await;
         Ok(value)
     }
@@ -137,7 +137,13 @@ fn finish(
 }
 
 impl Destination {
-    fn put<V: Value>(self, storing: &Storing<V>, value: &V, engine: &Engine) -> Option<Put> {
+    fn put<V: Value>(
+        self,
+        storing: &Storing<V>,
+        key: &Key,
+        value: &V,
+        engine: &Engine,
+    ) -> Option<Put> {
         let counters = engine.templates.counters(storing.template);
         let draft = storing.prepare(value, self.tags.len(), engine, &counters).draft?;
         Some(Put {
@@ -146,7 +152,11 @@ impl Destination {
                 .collect(),
             step: MarkStep::Put {
                 life: draft.life.kept,
-                bytes: draft.seal(engine.store.now(), &self.versions),
+                bytes: draft.seal(
+                    engine.store.now(),
+                    key.fingerprint(storing.fingerprint),
+                    &self.versions,
+                ),
             },
         })
     }

@@ -22,12 +22,15 @@ mod tests;
 
 use std::borrow::Cow;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use serde::Serialize;
 use smallvec::SmallVec;
 
 pub use member::Member;
 use plain::{Plain, Tuples};
+
+use crate::codec::Stop;
 
 /// The longest part that is printed rather than hashed, in bytes after escaping.
 const MAX_PART_BYTES: usize = 128;
@@ -47,11 +50,34 @@ type Text = SmallVec<[u8; 96]>;
 ///
 /// assert_eq!(Key::from("shop:7").to_string(), "shop:7");
 /// ```
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default)]
 pub struct Key {
     text: Text,
     /// A placeholder failed to serialize or nests too deep, so `text` names no entry.
     broken: bool,
+    /// One [`Guise`] for each placeholder, as the digits of a number.
+    guises: u64,
+}
+
+/// Tells apart values that print alike. Integers, `bool`s and most text are `Usual`.
+#[derive(Clone, Copy)]
+enum Guise {
+    Usual,
+    Float,
+    /// Text that may read as a number or a `bool`.
+    Lookalike,
+}
+
+impl Guise {
+    const COUNT: u64 = 3;
+
+    #[inline]
+    fn of_text(text: &[u8]) -> Self {
+        match text {
+            [b'0'..=b'9' | b'-', ..] | b"true" | b"false" | b"inf" | b"NaN" => Self::Lookalike,
+            _ => Self::Usual,
+        }
+    }
 }
 
 impl Key {
@@ -59,6 +85,13 @@ impl Key {
     #[inline]
     pub(crate) fn bytes(&self) -> Option<&[u8]> {
         (!self.broken).then_some(&self.text)
+    }
+
+    /// The fingerprint for this key's entry. `7` and `"7"` are one key, so that evicting either
+    /// evicts both, but in an untagged enum they are different arguments.
+    #[inline]
+    pub(crate) fn fingerprint(&self, of_function: u64) -> u64 {
+        of_function ^ self.guises
     }
 
     #[doc(hidden)]
@@ -98,10 +131,12 @@ impl Key {
     #[inline]
     fn push<T: Serialize + ?Sized>(&mut self, value: &T, tuples: Tuples) {
         let start = self.text.len();
-        if Plain::new(self, tuples).print(value).is_err() {
+        let guise = Plain::new(self, tuples).print(value).unwrap_or_else(|Stop| {
             self.text.truncate(start);
             self.push_hashed(value);
-        }
+            Guise::Usual
+        });
+        self.guises = self.guises.wrapping_mul(Guise::COUNT).wrapping_add(guise as u64);
     }
 
     fn as_text(&self) -> Cow<'_, str> {
@@ -129,7 +164,7 @@ impl fmt::Debug for Key {
 
 impl From<&str> for Key {
     fn from(text: &str) -> Self {
-        Self { text: Text::from_slice(text.as_bytes()), broken: false }
+        Self { text: Text::from_slice(text.as_bytes()), ..Self::default() }
     }
 }
 
@@ -148,6 +183,20 @@ impl From<&String> for Key {
 impl From<&Key> for Key {
     fn from(key: &Key) -> Self {
         key.clone()
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.text, self.broken) == (&other.text, other.broken)
+    }
+}
+
+impl Eq for Key {}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.text.hash(state);
     }
 }
 

@@ -22,7 +22,7 @@ use crate::time::Instant;
 const SHARDS: usize = 16;
 /// What a copy costs besides its key and value: itself, and its place in a table that may be half
 /// empty.
-const COPY_OVERHEAD: usize = 320;
+const COPY_OVERHEAD: usize = 336;
 const TAG_OVERHEAD: usize = 200;
 /// A larger value is cloned outside its shard's lock, so that it holds up no push.
 const QUICK_CLONE_BYTES: usize = 8 << 10;
@@ -50,7 +50,8 @@ pub(crate) struct LocalCopy {
     pub(crate) value_bytes: usize,
 }
 
-type InlineKey = SmallVec<[u8; 40]>;
+/// Room for a name and a UUID.
+type InlineKey = SmallVec<[u8; 56]>;
 
 impl LocalCopy {
     #[inline]

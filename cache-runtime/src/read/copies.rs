@@ -58,7 +58,7 @@ impl Read {
         {
             let copy = LocalCopy {
                 value: landing.value.clone(),
-                fingerprint: self.reader.fingerprint,
+                fingerprint: slot.fingerprint,
                 is_stale: landing.is_stale,
                 expires: evidence.sent + life,
                 lease: evidence.lease.clone(),
@@ -90,8 +90,7 @@ impl Read {
     /// Looks at the copy that this reader could use if its lease allowed.
     fn with_copy<T>(&self, slot: &Slot, read: impl FnOnce(&LocalCopy) -> Option<T>) -> Option<T> {
         self.engine.local.read(&slot.key, |copy| {
-            let is_usable = copy
-                .suits(self.reader.fingerprint, self.reader.on_expiry.serves_stale())
+            let is_usable = copy.suits(slot.fingerprint, self.reader.on_expiry.serves_stale())
                 && (*copy.value.value).type_id() == self.reader.codec.type_id
                 && slot.tags.iter().all(|tag| copy.tags.iter().any(|watch| watch.key == *tag))
                 && copy.is_unchanged(self.began);

@@ -35,6 +35,7 @@ pub(super) struct TakeOver {
 pub(super) fn judge(
     bytes: &[u8],
     own: Stamp,
+    fingerprint: u64,
     versions: &[TagVersion],
     reader: &Reader,
     now: StoreTime,
@@ -44,7 +45,7 @@ pub(super) fn judge(
         Entry::Lock(stamp) if stamp == own => Verdict::Won,
         Entry::Lock(stamp) => Verdict::Locked { holder: stamp.head(), fence: stamp, stale: None },
         Entry::Mark => Verdict::Marked,
-        Entry::Value(stored) => judge_value(&stored, versions, reader, now)
+        Entry::Value(stored) => judge_value(&stored, fingerprint, versions, reader, now)
             .unwrap_or_else(|| replace(stored.refresh.head(stored.stamp))),
         Entry::Tag(_) => replace(head_of(bytes)),
         Entry::Foreign(head) => replace(head),
@@ -58,12 +59,13 @@ fn replace(seen: Head) -> Verdict {
 /// `None` if the value is of no use.
 fn judge_value(
     stored: &Stored<'_>,
+    fingerprint: u64,
     versions: &[TagVersion],
     reader: &Reader,
     now: StoreTime,
 ) -> Option<Verdict> {
     let Stored { stamp, refresh, fresh_until, kept_until, .. } = *stored;
-    if stored.fingerprint != reader.fingerprint
+    if stored.fingerprint != fingerprint
         || !versions.iter().all(|tag| stored.was_loaded_under(*tag))
     {
         return None;

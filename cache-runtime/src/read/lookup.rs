@@ -100,9 +100,14 @@ impl Read {
         let versions = evidence.tags.versions(&slot.tags);
         let verdict = match (&answer.outcome, &versions, slot.lock) {
             (Outcome::Applied, Ok(_), _) => Some(Verdict::Won),
-            (Outcome::Found(bytes), Ok(versions), Some(own)) => {
-                Some(judge(bytes, own.stamp, versions, &self.reader, evidence.now))
-            }
+            (Outcome::Found(bytes), Ok(versions), Some(own)) => Some(judge(
+                bytes,
+                own.stamp,
+                slot.fingerprint,
+                versions,
+                &self.reader,
+                evidence.now,
+            )),
             // Another Redis type, or an entry that came between the read and the claim.
             (Outcome::Absent, Ok(_), Some(own)) => {
                 Some(Verdict::TakeOver(TakeOver { seen: Head::new(), lock: own, stale: None }))

@@ -31,18 +31,18 @@ use tokio::sync::{Notify, OwnedSemaphorePermit};
 pub(crate) use self::peek::peek;
 use self::slot::{Load, Slot, State};
 pub(crate) use self::store::{Loaded, Results};
-use crate::Bloom;
 use crate::context::Context;
 use crate::engine::Engine;
 use crate::flight::Ending;
 use crate::key::Member;
 use crate::local::{AnyValue, Lease};
 use crate::lock::Lock;
-use crate::name::Name;
+use crate::name::{self, Name};
 use crate::stats::{Counters, Event};
 use crate::tags::Tags;
 use crate::time::{Instant, StoreTime};
 use crate::upkeep::Backlog;
+use crate::{Bloom, Key};
 
 /// What the protocol needs of the value's type.
 pub(crate) struct Codec {
@@ -131,10 +131,16 @@ impl Read {
         }
     }
 
-    /// Adds a key, and returns its place.
-    pub(crate) fn add(&mut self, key: Name, tags: Box<[Name]>, member: Option<Member>) -> usize {
-        self.slots.push(Slot::new(key, tags, member));
-        self.slots.len() - 1
+    /// Adds a key, and returns its place, unless it names no entry.
+    pub(crate) fn add(
+        &mut self,
+        key: &Key,
+        tags: Box<[Name]>,
+        member: Option<Member>,
+    ) -> Option<usize> {
+        let fingerprint = key.fingerprint(self.reader.fingerprint);
+        self.slots.push(Slot::new(name::of_key(key)?, fingerprint, tags, member));
+        Some(self.slots.len() - 1)
     }
 
     /// Runs until every key has a value, or some need the body. It never waits for others while it

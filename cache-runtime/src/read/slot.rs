@@ -15,6 +15,7 @@ use crate::upkeep::Renewal;
 
 pub(super) struct Slot {
     pub(super) key: Name,
+    pub(super) fingerprint: u64,
     pub(super) tags: Box<[Name]>,
     /// Until the filter has been asked; and after, if the id is loaded although it was ruled out.
     pub(super) member: Option<Member>,
@@ -59,9 +60,15 @@ pub(super) struct Load {
 }
 
 impl Slot {
-    pub(super) fn new(key: Name, tags: Box<[Name]>, member: Option<Member>) -> Self {
+    pub(super) fn new(
+        key: Name,
+        fingerprint: u64,
+        tags: Box<[Name]>,
+        member: Option<Member>,
+    ) -> Self {
         Self {
             key,
+            fingerprint,
             tags,
             member,
             state: State::Queued,
@@ -89,8 +96,10 @@ impl Slot {
 
     /// Takes `value`, and returns what was here, for another read to finish.
     pub(super) fn hand_over(&mut self, value: AnyValue) -> Self {
-        let done =
-            Self { state: State::Done(value), ..Self::new(self.key.clone(), Box::default(), None) };
+        let done = Self {
+            state: State::Done(value),
+            ..Self::new(self.key.clone(), self.fingerprint, Box::default(), None)
+        };
         std::mem::replace(self, done)
     }
 

@@ -78,7 +78,7 @@ impl Read {
                         fence,
                         Change::Set {
                             life: draft.life.kept,
-                            bytes: draft.seal(now, &load.versions),
+                            bytes: draft.seal(now, slot.fingerprint, &load.versions),
                         },
                     )
                 }

@@ -92,10 +92,10 @@ impl Slot {
         }
         // A call after an unconfirmed eviction must not join a flight that trusts the store.
         self.distrusts_store = engine.backlog.owes_eviction(&self.key, &self.tags);
-        let Reader { codec, fingerprint, on_expiry, is_forced, .. } = reader;
+        let Reader { codec, on_expiry, is_forced, .. } = reader;
         let class = engine.flights.class((
             codec.type_id,
-            fingerprint,
+            self.fingerprint,
             on_expiry,
             is_forced,
             &self.tags,

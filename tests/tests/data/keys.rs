@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
-use cache_runtime::{cached, evict, key};
+use cache_runtime::{cached, evict, key, put};
 use cache_tests::{Site, on_every_store, on_redis};
 use chrono::NaiveDate;
 use rand::rngs::StdRng;
@@ -17,6 +17,8 @@ use crate::Loads;
 
 on_every_store!(
     different_arguments_never_share_an_entry,
+    arguments_that_print_alike_never_get_each_others_values,
+    batches_and_puts_keep_arguments_that_print_alike_apart,
     a_write_reaches_the_entry_through_any_form_of_the_id,
     equal_sets_and_maps_share_an_entry_but_lists_keep_their_order,
     instantiations_never_read_each_others_values,
@@ -50,6 +52,73 @@ async fn different_arguments_never_share_an_entry(site: &Site) {
         assert_eq!(&found.await, expected);
     }
     assert_eq!(db.count() as usize, arguments.len());
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(untagged)]
+enum Handle {
+    Id(u32),
+    Flag(bool),
+    Slug(&'static str),
+    Letter(char),
+}
+
+async fn arguments_that_print_alike_never_get_each_others_values(site: &Site) {
+    #[cached(key = "pair:<a>:<b>", ttl = 600)]
+    async fn pair(a: Handle, b: Handle) -> String {
+        format!("{a:?} {b:?}")
+    }
+
+    #[derive(Debug, Serialize)]
+    #[serde(untagged)]
+    enum Amount {
+        Whole(u32),
+        Real(f64),
+        Text(&'static str),
+    }
+
+    #[cached(key = "amount:<amount>", ttl = 600)]
+    async fn amount(amount: &Amount) -> String {
+        format!("{amount:?}")
+    }
+
+    let (here, there) = site.pair().await;
+    let alike = [
+        [Handle::Id(7), Handle::Slug("7")],
+        [Handle::Id(7), Handle::Letter('7')],
+        [Handle::Flag(true), Handle::Slug("true")],
+    ];
+    for [x, y] in alike {
+        for (a, b) in [(x, x), (x, y), (y, x), (y, y), (x, x)] {
+            for cache in [&here, &here, &there] {
+                assert_eq!(cache.scope(pair(a, b)).await, format!("{a:?} {b:?}"));
+            }
+        }
+    }
+    for asked in [Amount::Whole(7), Amount::Real(7.0), Amount::Text("7"), Amount::Real(7.0)] {
+        assert_eq!(here.scope(amount(&asked)).await, format!("{asked:?}"));
+    }
+}
+
+async fn batches_and_puts_keep_arguments_that_print_alike_apart(site: &Site) {
+    #[cached(key = "name:<handle>", each(handle in handles), ttl = 600)]
+    async fn names(handles: &[Handle]) -> HashMap<Handle, String> {
+        handles.iter().map(|handle| (*handle, format!("{handle:?}"))).collect()
+    }
+
+    #[put(key = "name:<handle>", ttl = 600)]
+    async fn rename(handle: Handle) -> String {
+        "renamed".to_owned()
+    }
+
+    let (cache, [id, slug]) = (site.cache().await, [Handle::Id(7), Handle::Slug("7")]);
+    for handles in [[id, slug], [slug, id], [id, slug]] {
+        let found = cache.scope(names(&handles)).await;
+        assert_eq!([&found[&id], &found[&slug]], ["Id(7)", r#"Slug("7")"#]);
+    }
+    cache.scope(rename(slug)).await;
+    assert_eq!(cache.scope(names(&[slug])).await[&slug], "renamed");
+    assert_eq!(cache.scope(names(&[id])).await[&id], "Id(7)");
 }
 
 async fn a_write_reaches_the_entry_through_any_form_of_the_id(site: &Site) {
