@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
-use dashmap::mapref::entry::Entry;
 use foldhash::fast::RandomState;
 use slab::Slab;
 use tokio::sync::Notify;
@@ -19,9 +18,10 @@ use crate::time::Instant;
 /// How long readers wait for a write before they load without storing.
 const MARK_PATIENCE: Duration = Duration::from_millis(50);
 
-/// Per key, one flight for each class of callers that can use each other's results.
+/// Per key, one flight for each class of callers that can use each other's results. They lie outside
+/// the table, which a large batch would otherwise push out of the processor's cache.
 #[derive(Default)]
-pub(crate) struct Flights(DashMap<Name, smallvec::SmallVec<[Flight; 1]>, RandomState>);
+pub(crate) struct Flights(DashMap<Name, Vec<Flight>, RandomState>);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Class(u64);
@@ -107,7 +107,7 @@ impl Flights {
     }
 
     pub(crate) fn join(&self, key: &Name, class: Class, caller: &mut Caller<'_>) -> (Seat, Turn) {
-        let mut flights = self.0.entry(key.clone()).or_default();
+        let mut flights = self.0.entry(key.clone()).or_insert_with(|| Vec::with_capacity(1));
         let index = flights.iter().position(|flight| flight.class == class).unwrap_or_else(|| {
             flights.push(Flight::new(class, caller.began));
             flights.len() - 1
@@ -189,18 +189,15 @@ impl Flights {
 
     #[expect(clippy::needless_pass_by_value, reason = "a seat is given back only once")]
     pub(crate) fn leave(&self, key: &Name, seat: Seat, ending: Ending) {
-        let Entry::Occupied(mut entry) = self.0.entry(key.clone()) else {
-            return;
-        };
-        let flights = entry.get_mut();
-        let index = index_of(flights, seat.class);
-        if flights[index].seats > 1 {
-            flights[index].leave(&seat, ending);
-        } else if flights.len() > 1 {
-            flights.swap_remove(index);
-        } else {
-            entry.remove();
-        }
+        self.0.remove_if_mut(key, |_, flights| {
+            let index = index_of(flights, seat.class);
+            if flights[index].seats > 1 {
+                flights[index].leave(&seat, ending);
+            } else {
+                flights.swap_remove(index);
+            }
+            flights.is_empty()
+        });
     }
 
     pub(crate) fn len(&self) -> usize {

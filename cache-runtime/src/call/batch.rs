@@ -7,6 +7,7 @@ use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 
 use super::load::{prepare, spawn_refresh};
+use super::start::Miss;
 use super::storing::{Storing, restore};
 use super::{Cached, Target};
 use crate::Key;
@@ -61,7 +62,13 @@ where
                 let member = describe(&id, &mut key, &mut tags);
                 let target = Target { key: &key, tags: &tags, member };
                 let mut hit = None;
-                let Err(miss) = self.try_copy(&context, engine, &target, began, &mut hit) else {
+                // The read will look for every copy after its heartbeat, so once is enough.
+                let tried = if batch.read.as_ref().is_some_and(|read| read.lapsed_lease.is_some()) {
+                    Err(target.cacheable_key(&context).map_or(Miss::RunUncached, |_| Miss::Read))
+                } else {
+                    self.try_copy(&context, engine, &target, began, &mut hit)
+                };
+                let Err(miss) = tried else {
                     return Source::Known(hit.flatten());
                 };
                 let new_read = || self.read(&context, engine, began);

@@ -8,6 +8,7 @@ use crate::codec::Value;
 use crate::context::{Context, Reads};
 use crate::engine::Engine;
 use crate::key::Member;
+use crate::local::Lease;
 use crate::read::{Read, Reader};
 use crate::time::{Instant, LONGEST};
 use crate::{Error, Key, name};
@@ -22,11 +23,10 @@ pub struct Target<'a> {
 pub struct Pending(pub(super) Option<Box<Read>>);
 
 /// What to do when no local copy was served.
-#[derive(Clone, Copy)]
 pub(super) enum Miss {
     Read,
-    /// There is a copy, which a heartbeat may make current.
-    Revive,
+    /// There is a copy, which a heartbeat on this lease may make current.
+    Revive(Arc<Lease>),
     RunUncached,
 }
 
@@ -76,11 +76,7 @@ impl<V: Value> Cached<'_, V> {
         began: Instant,
         hit: &mut Option<V>,
     ) -> Result<(), Miss> {
-        let key = target
-            .key
-            .bytes()
-            .filter(|key| !context.is_busy(key, target.tags))
-            .ok_or(Miss::RunUncached)?;
+        let key = target.cacheable_key(context).ok_or(Miss::RunUncached)?;
         if !self.keeps_copies || context.reads != Reads::Cached {
             return Err(Miss::Read);
         }
@@ -93,7 +89,8 @@ impl<V: Value> Cached<'_, V> {
                 return None;
             }
             if !copy.is_current(began) {
-                return copy.is_unchanged(began).then_some(Err(Miss::Revive));
+                let lease = copy.lease.clone().filter(|_| copy.is_unchanged(began))?;
+                return Some(Err(Miss::Revive(lease)));
             }
             if std::ptr::eq(copy.counters.template, *template)
                 || copy.counters.template == *template
@@ -137,11 +134,16 @@ impl<V: Value> Cached<'_, V> {
 }
 
 impl Target<'_> {
+    #[inline]
+    pub(super) fn cacheable_key(&self, context: &Context) -> Option<&[u8]> {
+        self.key.bytes().filter(|key| !context.is_busy(key, self.tags))
+    }
+
     /// Returns its place in the read, or `None` if it runs uncached.
     pub(super) fn add_to(&self, read: &mut Read, miss: Miss) -> Option<usize> {
         match miss {
             Miss::Read => {}
-            Miss::Revive => read.has_lapsed_copy = true,
+            Miss::Revive(lease) => read.lapsed_lease = Some(lease),
             Miss::RunUncached => return None,
         }
         let tags = self.tags.iter().map(name::of_tag).collect::<Option<_>>()?;

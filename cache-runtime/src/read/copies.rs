@@ -3,33 +3,54 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Evidence, Read, Slot, State};
+use super::{Evidence, Read, State};
 use crate::flight::Landing;
 use crate::local::{Lease, LocalCopy, Watch};
 use crate::time::{Instant, WINDOW};
 
 impl Read {
-    /// Takes the copies whose leases only need a heartbeat.
-    pub(super) async fn revive_copies(&mut self) {
-        let mut leases: Vec<Arc<Lease>> = Vec::new();
-        for slot in &self.slots {
-            let is_new = |lease: &Arc<Lease>| !leases.iter().any(|known| Arc::ptr_eq(known, lease));
-            leases.extend(self.with_copy(slot, |copy| copy.lease.clone()).filter(is_new));
-        }
+    /// Takes the copies whose leases only need a heartbeat. Most are under `known`.
+    pub(super) async fn revive_copies(&mut self, known: Arc<Lease>) {
         let asked = Instant::now();
-        for lease in leases {
-            // Reading the key again is better than waiting for a runtime that may be blocked.
-            let is_elsewhere = lease.is_driven_elsewhere();
-            let limit = if is_elsewhere { WINDOW } else { self.engine.settings.timeout };
-            let renewed = tokio::time::timeout_at(asked + limit, lease.renewal(self.began)).await;
-            self.is_store_silent |= renewed.is_err() && !is_elsewhere;
+        self.await_heartbeat(&known, asked).await;
+        let others = self.take_current_copies();
+        for lease in &others {
+            self.await_heartbeat(lease, asked).await;
         }
+        if !others.is_empty() {
+            self.take_current_copies();
+        }
+    }
+
+    async fn await_heartbeat(&mut self, lease: &Lease, asked: Instant) {
+        // Reading the key again is better than waiting for a runtime that may be blocked.
+        let is_elsewhere = lease.is_driven_elsewhere();
+        let limit = if is_elsewhere { WINDOW } else { self.engine.settings.timeout };
+        let renewed = tokio::time::timeout_at(asked + limit, lease.renewal(self.began)).await;
+        self.is_store_silent |= renewed.is_err() && !is_elsewhere;
+    }
+
+    /// Returns the leases of the copies that are not current.
+    fn take_current_copies(&mut self) -> Vec<Arc<Lease>> {
+        let mut lapsed: Vec<Arc<Lease>> = Vec::new();
         for place in 0..self.slots.len() {
-            if let Some(landing) = self.take_copy(place, |copy| copy.is_current(self.began)) {
+            let is_current = |copy: &LocalCopy| {
+                let is_current = copy.is_current(self.began);
+                if let Some(lease) = copy.lease.as_ref().filter(|_| !is_current)
+                    && !lapsed.iter().any(|known| Arc::ptr_eq(known, lease))
+                {
+                    lapsed.push(lease.clone());
+                }
+                is_current
+            };
+            if matches!(self.slots[place].state, State::Queued)
+                && let Some(landing) = self.take_copy(place, is_current)
+            {
                 let slot = &mut self.slots[place];
                 (slot.state, slot.member) = (State::Done(landing.value), None);
             }
         }
+        lapsed
     }
 
     /// The copy that `outage_grace` allows for a key that the store has failed.
@@ -70,13 +91,19 @@ impl Read {
         }
     }
 
+    /// Takes the copy that suits this reader, if its lease allows.
     fn take_copy(
         &self,
         place: usize,
         is_allowed: impl FnOnce(&LocalCopy) -> bool,
     ) -> Option<Landing> {
-        self.with_copy(&self.slots[place], |copy| {
-            is_allowed(copy).then(|| {
+        let slot = &self.slots[place];
+        self.engine.local.read(&slot.key, |copy| {
+            let is_usable = copy.suits(slot.fingerprint, self.reader.on_expiry.serves_stale())
+                && (*copy.value.value).type_id() == self.reader.codec.type_id
+                && slot.tags.iter().all(|tag| copy.tags.iter().any(|watch| watch.key == *tag))
+                && copy.is_unchanged(self.began);
+            (is_usable && is_allowed(copy)).then(|| {
                 copy.count_hit(&self.reader.counters);
                 Landing {
                     value: copy.value.clone(),
@@ -84,17 +111,6 @@ impl Read {
                     good_before: self.began,
                 }
             })
-        })
-    }
-
-    /// Looks at the copy that this reader could use if its lease allowed.
-    fn with_copy<T>(&self, slot: &Slot, read: impl FnOnce(&LocalCopy) -> Option<T>) -> Option<T> {
-        self.engine.local.read(&slot.key, |copy| {
-            let is_usable = copy.suits(slot.fingerprint, self.reader.on_expiry.serves_stale())
-                && (*copy.value.value).type_id() == self.reader.codec.type_id
-                && slot.tags.iter().all(|tag| copy.tags.iter().any(|watch| watch.key == *tag))
-                && copy.is_unchanged(self.began);
-            is_usable.then(|| read(copy))?
         })
     }
 }

@@ -87,8 +87,8 @@ pub(crate) struct Read {
     pub(crate) reader: Reader,
     began: Instant,
     slots: SmallVec<[Slot; 1]>,
-    /// Some key has a local copy that could not be served at once.
-    pub(crate) has_lapsed_copy: bool,
+    /// That of a local copy which could not be served at once.
+    pub(crate) lapsed_lease: Option<Arc<Lease>>,
     progress: Progress,
     /// A heartbeat has used up this call's patience with the store.
     is_store_silent: bool,
@@ -121,7 +121,7 @@ impl Read {
             reader,
             began,
             slots: SmallVec::new(),
-            has_lapsed_copy: false,
+            lapsed_lease: None,
             progress: Progress::Begun,
             is_store_silent: false,
             alarm: None,
@@ -149,8 +149,8 @@ impl Read {
     /// Boxed, so that it adds little to the size and the compile time of each annotated function.
     pub(crate) fn advance(&mut self) -> BoxFuture<'_, ()> {
         async move {
-            if std::mem::take(&mut self.has_lapsed_copy) {
-                Box::pin(self.revive_copies()).await;
+            if let Some(lease) = self.lapsed_lease.take() {
+                Box::pin(self.revive_copies(lease)).await;
             }
             if self.reader.bloom.is_some() && self.progress == Progress::Begun {
                 Box::pin(self.ask_filter()).await;
