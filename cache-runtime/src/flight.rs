@@ -200,6 +200,10 @@ impl Flights {
         });
     }
 
+    pub(crate) fn shrink(&self) {
+        self.0.shrink_to_fit();
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }

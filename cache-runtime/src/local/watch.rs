@@ -38,6 +38,10 @@ impl Watches {
         })
     }
 
+    pub(crate) fn shrink(&self) {
+        self.0.shrink_to_fit();
+    }
+
     pub(super) fn fire(&self, key: &[u8]) {
         // Fired under the map's lock, so that a second connection's push for the same change
         // cannot find the watch gone but not yet fired. Dropped outside it, as that locks too.

@@ -44,6 +44,9 @@ use crate::time::{Instant, StoreTime};
 use crate::upkeep::Backlog;
 use crate::{Bloom, Key};
 
+/// A read of more keys gives back the room that it took in the shared tables.
+const HUGE_BATCH: usize = 16_384;
+
 /// What the protocol needs of the value's type.
 pub(crate) struct Codec {
     pub(crate) type_id: TypeId,
@@ -282,6 +285,10 @@ impl Drop for Read {
         Backlog::release(&self.engine, releases);
         for slot in &mut self.slots {
             slot.leave(&self.engine, Ending::Left);
+        }
+        if self.slots.len() > HUGE_BATCH {
+            self.engine.flights.shrink();
+            self.engine.local.watches.shrink();
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Ever more keys leave the process within `local_bytes` and a fixed overhead.
 
 use std::alloc::System;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -97,5 +98,23 @@ fn a_local_hit_allocates_nothing_but_the_clone() {
         let before = HEAP.total_allocated();
         assert_eq!(stock("Oslo", 7).now_or_never(), Some(7));
         assert_eq!(HEAP.total_allocated(), before);
+    });
+}
+
+#[test]
+fn a_huge_batch_leaves_no_huge_table_behind() {
+    #[cached(key = "stock:<id>", each(id in ids), ttl = 600)]
+    async fn stocks(ids: &[u64]) -> HashMap<u64, u64> {
+        ids.iter().map(|id| (*id, *id)).collect()
+    }
+
+    alone(async {
+        let server = Server::start();
+        let empty = HEAP.allocated();
+        let builder = patient().lock_ttl(Duration::from_secs(3));
+        let cache = builder.local_bytes(LOCAL_BYTES).redis(server.url());
+        let cache = connected(cache.unwrap()).await;
+        cache.scope(stocks(&Vec::from_iter(0..50_000))).await;
+        eventually(async || HEAP.allocated() - empty < LOCAL_BYTES + OVERHEAD).await;
     });
 }
