@@ -30,6 +30,12 @@ async fn filtered(db: &Database, id: Id) -> Option<Row> {
     Some(db.load(id).await)
 }
 
+#[cached(key = "derived:<id>", ttl = TTL)]
+async fn derived(db: &Database, id: Id) -> Row {
+    logical(db, 0).await;
+    db.load(id).await
+}
+
 async fn known(db: &Database, id: Id) -> Row {
     filtered(db, id).await.expect("the filter was told of this id")
 }
@@ -37,7 +43,7 @@ async fn known(db: &Database, id: Id) -> Row {
 pub async fn variants(bench: &Bench) -> Result<Vec<Line>> {
     let plain = Ours::alone(&bench.setup()).await?;
     fill(&SHOPS, KEYS).await?;
-    let functions = [
+    let mut functions = [
         ("plain", plain.clone()),
         ("tagged", plain.calling(calls!(tagged))),
         ("logical", plain.calling(calls!(logical))),
@@ -45,7 +51,8 @@ pub async fn variants(bench: &Bench) -> Result<Vec<Line>> {
     ];
     let hits = hits(bench, &functions, Callers::One).await?;
     // The filter would reject new ids.
-    let misses = misses(bench, &functions[..3], Callers::One).await?;
+    functions[3] = ("with a warm cached call in its body", plain.calling(calls!(derived)));
+    let misses = misses(bench, &functions, Callers::One).await?;
 
     let mut lines = Vec::new();
     for (work, times) in [("warm hit", &hits), ("cold miss", &misses)] {

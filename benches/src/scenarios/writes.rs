@@ -73,15 +73,27 @@ pub async fn overhead(bench: &Bench) -> Result<Vec<Line>> {
 
 pub async fn many_keys(bench: &Bench) -> Result<Vec<Line>> {
     const IDS: Id = 1000;
+    const LARGE_VALUES: Id = 100;
     let ours = Ours::alone(&bench.setup()).await?;
     let time = bench.median(async || {
         read_once(ours.clone(), 0..IDS).await?.all_misses()?;
-        let cache = ours.cache.clone();
-        let keys: Vec<String> = (0..IDS).map(|id| format!("item:{id}")).collect();
-        seconds(async move { Ok(cache.evict_all(keys).await?) }).await
+        evict_first(&ours, IDS).await
     });
-    let line = Line::ours("eviction of 1,000 keys", Unit::Seconds, time.await?);
-    Ok(vec![line.goal(Goal::AtMost(2.0 * WINDOW.as_secs_f64()))])
+    let many = Line::ours("eviction of 1,000 keys", Unit::Seconds, time.await?);
+    let time = bench.median(async || {
+        for id in 0..LARGE_VALUES {
+            bench.server.run(&["SETRANGE", &format!("item:{id}"), "999999", "."]);
+        }
+        evict_first(&ours, LARGE_VALUES).await
+    });
+    let large = Line::ours("eviction of 100 values of 1 MB", Unit::Seconds, time.await?);
+    Ok(vec![many.goal(Goal::AtMost(2.0 * WINDOW.as_secs_f64())), large])
+}
+
+async fn evict_first(ours: &Ours, ids: Id) -> Result<f64> {
+    let cache = ours.cache.clone();
+    let keys: Vec<String> = (0..ids).map(|id| format!("item:{id}")).collect();
+    seconds(async move { Ok(cache.evict_all(keys).await?) }).await
 }
 
 #[cached(key = "member:<id>", with(group = id / LARGE_GROUP), tags = ["group:<group>"], ttl = TTL)]
