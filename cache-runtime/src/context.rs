@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use futures_util::FutureExt;
 use smallvec::SmallVec;
 
+use crate::local::{Lease, LocalCopy};
 use crate::name::{self, Name};
 use crate::time::{Instant, WINDOW};
 use crate::write::Transaction;
@@ -29,8 +30,16 @@ pub(crate) struct Context {
     pub(crate) reads: Reads,
     pub(crate) transaction: Option<Arc<Transaction>>,
     busy: Option<Arc<Busy>>,
-    /// No call counts as beginning before this.
-    earliest_call: Option<Instant>,
+    pub(crate) stored_body: Option<StoredBody>,
+}
+
+/// The innermost body whose result will be stored, and so outlast any window. What its calls return
+/// must reflect every eviction that came before its lock.
+#[derive(Clone)]
+pub(crate) struct StoredBody {
+    pub(crate) began: Instant,
+    /// That of the connection which took the lock, whose earlier pushes came before that reply.
+    pub(crate) lease: Option<Arc<Lease>>,
 }
 
 /// The keys and tags that enclosing bodies are loading or writing.
@@ -49,13 +58,8 @@ impl Busy {
     }
 }
 
-static OUTERMOST: Context = Context {
-    cache: None,
-    reads: Reads::Cached,
-    transaction: None,
-    busy: None,
-    earliest_call: None,
-};
+static OUTERMOST: Context =
+    Context { cache: None, reads: Reads::Cached, transaction: None, busy: None, stored_body: None };
 
 impl Context {
     #[inline]
@@ -79,17 +83,23 @@ impl Context {
         self.busy.is_some()
     }
 
-    /// For a body whose result will be stored, and so outlast any window. Its calls count as
-    /// beginning a window late, so they take only what the store has vouched for since it began.
-    pub(crate) fn distrust_the_past(&mut self, body_began: Instant) {
-        self.earliest_call = Some(body_began + WINDOW);
-    }
-
-    /// When a call that is made now counts as beginning.
+    /// When a call that is made now counts as beginning. Early in a stored body that is a window
+    /// after the body's start, so the call takes only what the store has vouched for since.
     #[inline]
     pub(crate) fn call_began(&self) -> Instant {
         let now = Instant::now();
-        self.earliest_call.map_or(now, |earliest| earliest.max(now))
+        self.stored_body.as_ref().map_or(now, |body| now.max(body.began + WINDOW))
+    }
+
+    /// The same for one copy, whose connection may need no further proof.
+    #[inline]
+    pub(crate) fn call_began_for(&self, copy: &LocalCopy, began: Instant) -> Instant {
+        match (&self.stored_body, &copy.lease) {
+            (Some(StoredBody { lease: Some(own), .. }), Some(its)) if Arc::ptr_eq(own, its) => {
+                Instant::now()
+            }
+            _ => began,
+        }
     }
 
     pub(crate) fn add_busy(&mut self, mut names: SmallVec<[Name; 1]>) {

@@ -88,6 +88,7 @@ impl<V: Value> Cached<'_, V> {
             if !(copy.suits(fingerprint, lifetime.is_logical) && target.tags.iter().all(has_tag)) {
                 return None;
             }
+            let began = context.call_began_for(copy, began);
             if !copy.is_current(began) {
                 let lease = copy.lease.clone().filter(|_| copy.is_unchanged(began))?;
                 return Some(Err(Miss::Revive(lease)));

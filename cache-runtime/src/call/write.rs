@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 
 use super::Storing;
 use crate::codec::Value;
-use crate::context::{Context, Reads};
+use crate::context::{Context, Reads, StoredBody};
 use crate::engine::Engine;
 use crate::entry::TagVersion;
 use crate::name::{self, Name};
@@ -85,7 +85,7 @@ impl Write {
         };
         let destination = place_for_put(&mut marks, key, tags, storing.tag_life()).await;
         let mut context = marks.context();
-        context.distrust_the_past(Instant::now());
+        context.stored_body = Some(StoredBody { began: Instant::now(), lease: None });
         let value = context.around(body).await?;
         let put = destination
             .and_then(|destination| destination.put(&storing, key, &value, &marks.engine));

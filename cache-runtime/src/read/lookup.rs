@@ -75,6 +75,7 @@ impl Read {
             }
         }
 
+        self.last_lease = evidence.lease;
         Backlog::release(&self.engine, sequel.releases);
         if !sequel.take_overs.is_empty() {
             Box::pin(self.take_over(sequel.take_overs)).await;

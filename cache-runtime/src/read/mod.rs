@@ -31,7 +31,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit};
 pub(crate) use self::peek::peek;
 use self::slot::{Load, Slot, State};
 pub(crate) use self::store::{Loaded, Results};
-use crate::context::Context;
+use crate::context::{Context, StoredBody};
 use crate::engine::Engine;
 use crate::flight::Ending;
 use crate::key::Member;
@@ -92,6 +92,8 @@ pub(crate) struct Read {
     slots: SmallVec<[Slot; 1]>,
     /// That of a local copy which could not be served at once.
     pub(crate) lapsed_lease: Option<Arc<Lease>>,
+    /// That of the connection which gave the last reply.
+    last_lease: Option<Arc<Lease>>,
     progress: Progress,
     /// A heartbeat has used up this call's patience with the store.
     is_store_silent: bool,
@@ -125,6 +127,7 @@ impl Read {
             began,
             slots: SmallVec::new(),
             lapsed_lease: None,
+            last_lease: None,
             progress: Progress::Begun,
             is_store_silent: false,
             alarm: None,
@@ -185,7 +188,8 @@ impl Read {
             .map(|slot| slot.key.clone());
         context.add_busy(keys.collect());
         if self.slots.iter().filter_map(Slot::load).any(|load| load.fence.is_some()) {
-            context.distrust_the_past(self.load_began);
+            context.stored_body =
+                Some(StoredBody { began: self.load_began, lease: self.last_lease.take() });
         }
         context
     }
@@ -238,6 +242,7 @@ impl Read {
         let permit = self.refresh_permit.take()?;
         let mut refresh = self.offshoot();
         refresh.refresh_permit = Some(permit);
+        refresh.last_lease.clone_from(&self.last_lease);
         let mut places = Vec::new();
         for (place, slot) in self.slots.iter_mut().enumerate() {
             if let Some(stale) = slot.refreshed_value(&self.reader) {

@@ -62,7 +62,8 @@ impl Read {
 
     pub(super) async fn take_over(&mut self, take_overs: Vec<(usize, Op)>) {
         let (places, ops): (Vec<_>, _) = take_overs.into_iter().unzip();
-        let reply = self.engine.store.run(ops).await;
+        let mut reply = self.engine.store.run(ops).await;
+        self.last_lease = reply.lease.take();
         let (sent, mut releases) = (reply.sent, Vec::new());
         for (place, outcome) in places.into_iter().zip(reply.outcomes()) {
             let slot = &mut self.slots[place];

@@ -180,7 +180,7 @@ pub(crate) struct Reply {
     pub(crate) answers: Answers,
     /// No step was sent before this.
     pub(crate) sent: Instant,
-    /// Vouches for the watches.
+    /// Vouches for the watches, and for the pushes that came before a step was applied.
     pub(crate) lease: Option<Arc<Lease>>,
     /// The store is known to be down, so the failed steps did not happen.
     pub(crate) is_unsent: bool,

@@ -6,7 +6,8 @@ use cache_runtime::{Cache, cached, put};
 use cache_tests::shops::{
     LONG, PAST_THE_WINDOW, listed_shop, put_shop, save_shop, shop, until_local,
 };
-use cache_tests::{Db, Found, Linked, Server, connected, patient, soon, start};
+use cache_tests::{Db, Found, Linked, Server, connected, eventually, patient, soon, start};
+use futures_util::FutureExt;
 use futures_util::future::join;
 use tokio::time::sleep;
 
@@ -98,22 +99,19 @@ async fn nothing_is_stored_from_a_copy_that_was_evicted_before_the_body_began() 
 }
 
 #[tokio::test]
-async fn a_body_confirms_all_the_copies_that_it_reads_with_one_heartbeat() {
-    #[cached(key = "street", ttl = LONG)]
-    async fn street(db: &Db) {
-        for id in 0..100 {
-            shop(db, id).await.unwrap();
-        }
+async fn a_body_needs_no_heartbeat_for_a_copy_on_the_connection_that_took_its_lock() {
+    #[cached(key = "round:<round>", ttl = LONG)]
+    async fn finds_the_shop_at_once(db: &Db, round: u64) -> bool {
+        shop(db, 1).now_or_never().is_some()
     }
 
     let link = Linked::start().await;
-    for id in 0..100 {
-        until_local(&link.direct, || shop(link.db, id)).await;
-    }
-    link.server.reset_commands();
-    soon(link.direct.scope(street(link.db))).await;
-    let commands = link.server.commands();
-    assert!(commands.values().sum::<u64>() < 30, "{commands:?}");
+    let mut rounds = 0..;
+    eventually(async || {
+        until_local(&link.direct, || shop(link.db, 1)).await;
+        link.direct.scope(finds_the_shop_at_once(link.db, rounds.next().unwrap())).await
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use super::burst::burst;
 use super::exchange::{Exchange, Health};
 use crate::local::Lease;
-use crate::store::{Action, Answer, Op, Reply, Steps};
+use crate::store::{Action, Answer, Op, Outcome, Reply, Steps};
 use crate::time::Instant;
 
 /// A round trip stops growing at these sizes, so that no script stalls Redis.
@@ -108,8 +108,9 @@ impl Batch {
         let mut deliveries = SmallVec::<[_; 1]>::with_capacity(self.askers.len());
         for (asker, steps) in self.askers {
             let mut reply = Reply::new(answers.by_ref().take(steps).collect(), sent);
-            let is_watched = reply.answers.iter().any(|answer| answer.watch.is_some());
-            reply.lease = is_watched.then(|| lease.clone());
+            let needs_lease =
+                |answer: &Answer| answer.watch.is_some() || answer.outcome == Outcome::Applied;
+            reply.lease = reply.answers.iter().any(needs_lease).then(|| lease.clone());
             match asker {
                 Asker::Waiting(asker) => deliveries.push((asker, reply)),
                 Asker::Gone(then) => then(reply),
