@@ -154,14 +154,18 @@ impl Marks {
 
     async fn leave(&mut self, mut put: Option<Put>, others: Vec<Op>, is_repeat: bool) {
         let extensions = put.as_mut().map(|put| std::mem::take(&mut put.tag_extensions));
-        let marked = self.stop_renewing();
+        let (marked, writer) = (self.stop_renewing(), self.writer);
+        if put.is_some() {
+            // A put may arrive late, and must not take a mark placed since for one that stood.
+            self.writer = Stamp::new(Kind::Mark);
+        }
         let leave = |key: &Name| {
             let step = match put.take_if(|put| put.key == *key) {
                 Some(put) => put.step,
                 None if self.lingers => MarkStep::Renew(self.engine.settings.lock_ttl),
                 None => MarkStep::Leave,
             };
-            Op::mark(key, self.writer, step)
+            Op::mark(key, writer, step)
         };
         let ops = marked
             .iter()

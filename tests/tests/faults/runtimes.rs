@@ -5,9 +5,10 @@ use std::thread;
 use std::time::Duration;
 
 use cache_runtime::{Builder, Cache};
-use cache_tests::shops::{SHOP, held, remote_shop, save_shop, shop, stored, until_local};
+use cache_tests::shops::{SHOP, held, put_shop, remote_shop, save_shop, shop, stored, until_local};
 use cache_tests::{Db, Server, await_own_connection, connected, eventually, patient, soon, start};
-use futures_util::future::{join, join_all};
+use futures_util::FutureExt;
+use futures_util::future::{join, join_all, select};
 use tokio::runtime::Runtime;
 
 use crate::scene::{assert_current, connections, runtime};
@@ -190,4 +191,32 @@ fn a_reply_that_came_while_its_runtime_stood_still_is_no_timeout() {
     thread::sleep(TIMEOUT + TIMEOUT / 10);
     assert_eq!(runtime.block_on(stored(&cache, 1)), db.row(1));
     assert_eq!(cache.stats().template(SHOP).errors, 0);
+}
+
+/// A timeout on a slow link does the same: the put is still on its way when its eviction is queued.
+#[test]
+fn a_put_that_arrives_after_it_was_given_up_stores_nothing() {
+    let (server, cache, db) = set_up(patient());
+    let (writer, other) = (runtime_with_a_copy(&server, &cache, db), runtime());
+    let committed = db.after_commit.hold_next();
+    let mut put = Box::pin(cache.scope(put_shop(db, 1)));
+    drop(writer.block_on(select(&mut put, Box::pin(committed.reached()))));
+    // Its mark is lost, and a later write goes by.
+    db.commit(1);
+    server.run(&["DEL", "shop:1"]);
+
+    // Redis refuses the put for now, and it is sent again only when its runtime next runs.
+    server.run(&["SCRIPT", "FLUSH"]);
+    committed.release();
+    assert!(writer.block_on(async { (&mut put).now_or_never() }).is_none());
+    let errors = || server.query::<String>(&["INFO", "errorstats"]);
+    other.block_on(async { eventually(async || errors().contains("NOSCRIPT")).await });
+    drop(put);
+    other.block_on(async { eventually(async || server.query(&["EXISTS", "shop:1"])).await });
+
+    writer.block_on(cache.ready()).unwrap();
+    other.block_on(async {
+        let there = connected(patient().redis(server.url()).unwrap()).await;
+        assert_current(&there, db, 1).await;
+    });
 }
