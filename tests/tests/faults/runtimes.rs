@@ -200,7 +200,7 @@ fn a_put_that_arrives_after_it_was_given_up_stores_nothing() {
     let (writer, other) = (runtime_with_a_copy(&server, &cache, db), runtime());
     let committed = db.after_commit.hold_next();
     let mut put = Box::pin(cache.scope(put_shop(db, 1)));
-    drop(writer.block_on(select(&mut put, Box::pin(committed.reached()))));
+    writer.block_on(async { _ = select(&mut put, Box::pin(committed.reached())).await });
     // Its mark is lost, and a later write goes by.
     db.commit(1);
     server.run(&["DEL", "shop:1"]);
