@@ -139,3 +139,33 @@ impl Express {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn no_caller_is_left_waiting_by_a_queue_that_ends_as_it_asks() {
+        for _ in 0..2000 {
+            let (link, queue) = Link::new(None);
+            let link = Arc::new(link);
+            let replies = thread::scope(|scope| {
+                let caller = scope.spawn(|| {
+                    let mut replies = Vec::new();
+                    while !link.is_closed() && replies.len() < 1000 {
+                        replies.push(link.clone().ask(Steps::new()));
+                    }
+                    replies
+                });
+                while link.line.waiting.load(SeqCst) == 0 {
+                    thread::yield_now();
+                }
+                drop(queue);
+                caller.join().unwrap()
+            });
+            assert!(replies.into_iter().all(|reply| reply.now_or_never().is_some()));
+        }
+    }
+}

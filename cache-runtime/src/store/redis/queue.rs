@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::mpsc::error::TryRecvError;
 
 use super::Shared;
 use super::batch::{Batch, Request};
@@ -153,5 +154,8 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         self.line.lease.end();
+        // The receiver's own drop misses a request that is being sent, whose caller would hang.
+        self.requests.close();
+        while !matches!(self.requests.try_recv(), Err(TryRecvError::Disconnected)) {}
     }
 }
