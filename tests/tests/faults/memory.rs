@@ -114,7 +114,7 @@ fn a_huge_batch_leaves_no_huge_table_behind() {
         let builder = patient().lock_ttl(Duration::from_secs(3));
         let cache = builder.local_bytes(LOCAL_BYTES).redis(server.url());
         let cache = connected(cache.unwrap()).await;
-        cache.scope(stocks(&Vec::from_iter(0..50_000))).await;
+        cache.scope(stocks(&(0..50_000).collect::<Vec<_>>())).await;
         eventually(async || HEAP.allocated() - empty < LOCAL_BYTES + OVERHEAD).await;
     });
 }
