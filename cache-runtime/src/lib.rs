@@ -85,7 +85,7 @@ pub use write::transaction;
 /// What the attributes expand to. It changes without notice.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::call::{Batch, Cached, EMPTY_TTL_LIMIT, Storing, Target, Ttl, Write};
+    pub use crate::call::{Access, Batch, Cached, EMPTY_TTL_LIMIT, Storing, Target, Ttl, Write};
     pub use crate::expansion::*;
     pub use crate::key::Member;
     pub use crate::write::Targets;

@@ -16,7 +16,11 @@ pub(crate) fn of_key(key: &Key) -> Option<Name> {
 }
 
 pub(crate) fn of_tag(tag: &Key) -> Option<Name> {
-    Some(TAG.iter().chain(tag.bytes()?).copied().collect())
+    tag.bytes().map(of_tag_text)
+}
+
+pub(crate) fn of_tag_text(text: &[u8]) -> Name {
+    TAG.iter().chain(text).copied().collect()
 }
 
 pub(crate) fn is_any_tag(name: &[u8]) -> bool {

@@ -58,7 +58,10 @@ pub fn call(model: &Model) -> TokenStream {
         ("remote_only", options.remote_only.then(TokenStream::new)),
         ("bloom", options.bloom.as_ref().map(filter)),
         ("cache", options.cache.as_ref().map(|_| code!(__cache))),
-        ("uncached", model.in_transaction().then(TokenStream::new)),
+        (
+            "through",
+            model.in_transaction().then(|| code!(::cache_runtime::__private::Access::Transaction)),
+        ),
     ];
     let cache = cache(model);
     let call = build("Cached", &code_at!(at => new(__storing)), settings, at);

@@ -32,7 +32,9 @@ pub fn expand(model: &Model) -> TokenStream {
     } else {
         code!(::core::option::Option::None)
     };
-    let lingering = model.may_commit_later().then(|| code!(.lingering()));
+    let lingering = model
+        .may_commit_later()
+        .then(|| code!(.through(::cache_runtime::__private::Access::Connection)));
     let (body, empty) = (body::pinned(model), keys::empty());
     let run = if stores {
         code_at!(at => __write.put(__storing, &__key, &__tags, #body, #late))

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::time::Duration;
 
+use super::Access;
 use super::load::{load, prepare, spawn_refresh, store};
 use super::start::Pending;
 use super::storing::{Lifetime, Storing, restore};
@@ -16,7 +17,7 @@ pub struct Cached<'a, V> {
     pub(super) storing: Storing<V>,
     pub(super) patience: Duration,
     pub(super) keeps_copies: bool,
-    pub(super) is_uncached: bool,
+    pub(super) access: Access,
     refreshes_in_background: bool,
     pub(super) bloom: Option<&'static Bloom>,
     pub(super) cache: Option<&'a Cache>,
@@ -29,7 +30,7 @@ impl<'a, V: Value> Cached<'a, V> {
             storing,
             patience: Duration::from_secs(10),
             keeps_copies: true,
-            is_uncached: false,
+            access: Access::Pool,
             refreshes_in_background: false,
             bloom: None,
             cache: None,
@@ -62,8 +63,8 @@ impl<'a, V: Value> Cached<'a, V> {
     }
 
     #[inline]
-    pub fn uncached(self) -> Self {
-        Self { is_uncached: true, ..self }
+    pub fn through(self, access: Access) -> Self {
+        Self { access: access.max(self.access), ..self }
     }
 
     /// Runs the body, if at all, in the caller's task.

@@ -1,5 +1,6 @@
 //! The typed calls that the attributes expand to. They hand bytes and erased values to the protocol.
 
+mod access;
 mod batch;
 mod cached;
 mod load;
@@ -7,6 +8,7 @@ mod start;
 mod storing;
 mod write;
 
+pub use self::access::Access;
 pub use self::batch::Batch;
 pub use self::cached::Cached;
 pub use self::start::Target;

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Once};
 
-use super::Cached;
 use super::storing::{Storing, restore};
+use super::{Access, Cached};
 use crate::codec::Value;
 use crate::context::{Context, Reads};
 use crate::engine::Engine;
@@ -63,7 +63,8 @@ impl<V: Value> Cached<'_, V> {
             });
             return None;
         };
-        cache.engine.as_ref().filter(|_| !self.is_uncached && context.reads != Reads::Uncached)
+        let is_cached = self.access != Access::Transaction && context.reads != Reads::Uncached;
+        cache.engine.as_ref().filter(|_| is_cached)
     }
 
     /// The hit path, which fills `hit`. It allocates nothing but the clone.

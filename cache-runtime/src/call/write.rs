@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::Storing;
+use super::{Access, Storing};
 use crate::codec::Value;
 use crate::context::{Context, Reads, StoredBody};
 use crate::engine::Engine;
@@ -42,10 +42,10 @@ impl Write {
         Self { marks: cache.engine.map(|engine| Box::new(Marks::new(engine, targets))) }
     }
 
-    /// The commit may come after the function returns.
-    pub fn lingering(mut self) -> Self {
+    /// Through anything but a pool, the commit may come after the function returns.
+    pub fn through(mut self, access: Access) -> Self {
         if let Some(marks) = &mut self.marks {
-            marks.lingers = true;
+            marks.lingers |= access != Access::Pool;
         }
         self
     }

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::generics::Generics;
-use crate::call::Cached;
+use crate::call::{Access, Cached};
 use crate::codec::{self, Same, Value};
 
 /// The `static` of one annotated function. All instantiations of a generic function share it, so
@@ -84,7 +84,7 @@ impl Instance {
 
     /// Leaves the cache alone where a generic handle turns out to be a transaction.
     pub fn adjust<'a, V: Value>(&self, call: Cached<'a, V>) -> Cached<'a, V> {
-        if self.in_transaction { call.uncached() } else { call }
+        if self.in_transaction { call.through(Access::Transaction) } else { call }
     }
 }
 

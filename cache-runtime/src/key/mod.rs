@@ -87,6 +87,11 @@ impl Key {
         (!self.broken).then_some(&self.text)
     }
 
+    /// Every stored key that an eviction of this one must reach.
+    pub(crate) fn spellings(&self) -> impl Iterator<Item = Cow<'_, [u8]>> {
+        self.bytes().map(Cow::Borrowed).into_iter()
+    }
+
     /// The fingerprint for this key's entry. `7` and `"7"` are one key, so that evicting either
     /// evicts both, but in an untagged enum they are different arguments.
     #[inline]

@@ -23,11 +23,11 @@ pub struct Targets {
 
 impl Targets {
     pub fn key(&mut self, key: &Key) {
-        self.names.extend(name::of_key(key));
+        self.names.extend(key.spellings().map(Name::from));
     }
 
     pub fn tag(&mut self, tag: &Key) {
-        self.names.extend(name::of_tag(tag));
+        self.names.extend(tag.spellings().map(|text| name::of_tag_text(&text)));
     }
 
     pub fn member(&mut self, filter: &Bloom, member: Option<Member>) {
