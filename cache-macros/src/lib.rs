@@ -8,6 +8,7 @@
 mod check;
 mod expand;
 mod function;
+mod handles;
 mod model;
 mod options;
 mod place;

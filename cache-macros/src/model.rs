@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use syn::ext::IdentExt;
 use syn::{Expr, Result};
 
-use crate::function::{Function, Input, types};
+use crate::function::{Function, Input};
 use crate::options::{Attribute, Binding, Each, Options};
 use crate::place::Place;
 use crate::reads::{self, Read};
@@ -146,31 +146,5 @@ impl Model {
     /// Whether the cache holds `Option<Row>` where the user's closures expect the row.
     pub fn stores_rows(&self) -> bool {
         self.options.each.is_some() || self.options.not_found.is_some()
-    }
-
-    /// Whether the body may see rows that are not committed.
-    pub fn in_transaction(&self) -> bool {
-        self.handles().any(Input::is_transaction) || self.reads_own_field("tx")
-    }
-
-    /// Whether the body's writes may be committed only after it returns.
-    pub fn may_commit_later(&self) -> bool {
-        let receiver = self.function.input("self");
-        let is_exclusive = receiver.is_some_and(|own| types::is_mutable_reference(&own.ty));
-        self.in_transaction()
-            || (is_exclusive && self.reads_own_field("conn"))
-            || self.handles().any(|h| self.function.may_commit_later(h))
-    }
-
-    /// The inputs that could be handles. One that a key is rendered from is data, even if its
-    /// type is called `BankTransaction`.
-    fn handles(&self) -> impl Iterator<Item = &Input> {
-        let inputs = self.function.inputs.iter();
-        inputs.filter(|input| input.is_handle() || !self.is_rendered(input))
-    }
-
-    fn reads_own_field(&self, name: &str) -> bool {
-        let mut places = self.body_reads.iter().map(|read| &read.place);
-        places.any(|place| place.root == "self" && place.fields.iter().any(|field| field == name))
     }
 }

@@ -46,6 +46,11 @@ impl Place {
         self
     }
 
+    /// The place that its first `fields` name.
+    pub fn prefix(&self, fields: usize) -> Self {
+        Self { fields: self.fields[..fields].to_vec(), ..self.clone() }
+    }
+
     /// Whether `other` is this place or a part of it.
     pub fn contains(&self, other: &Self) -> bool {
         self.root == other.root && other.fields.starts_with(&self.fields)
@@ -53,6 +58,12 @@ impl Place {
 
     pub fn is_whole_self(&self) -> bool {
         self.root == "self" && self.fields.is_empty()
+    }
+}
+
+impl PartialEq for Place {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.root, &self.fields) == (&other.root, &other.fields)
     }
 }
 

@@ -25,14 +25,14 @@ pub fn check(model: &Model) -> Result<()> {
 fn unlisted(model: &Model, input: &Input, listed: &[Place]) -> Option<Place> {
     let is_self = input.name == "self";
     let is_named = listed.iter().any(|place| place.root == input.name);
-    if input.is_handle() && !is_named {
+    if model.function.is_handle(input) && !is_named {
         return None;
     }
     if !(is_named || is_self || input.name.starts_with('_')) {
         return Some(Place::variable(&input.ident));
     }
     let is_handle = |place: &Place| match &*place.fields {
-        [] => input.is_handle(),
+        [] => model.function.is_handle(input),
         fields => is_self && fields.iter().any(|name| is_handle_name(name)),
     };
     let reads = model.body_reads.iter().filter(|read| !read.trusted);

@@ -29,7 +29,7 @@ fn placeholders(model: &Model, template: &Template) -> Result<()> {
         "a `#[cached]` key is needed before the body runs, so build it from the arguments".into()
     } else {
         let options = &model.options;
-        let inputs = model.function.inputs.iter().filter(|i| !i.is_handle());
+        let inputs = model.function.inputs.iter().filter(|i| !model.function.is_handle(i));
         let known: Vec<String> = (inputs.map(|input| input.name.clone()))
             .chain(options.with.iter().map(|with| with.name.to_string()))
             .chain(options.each.iter().map(|each| each.item.to_string()))

@@ -6,12 +6,13 @@ use syn::{Error, Expr, Result, Type};
 use crate::function::types;
 use crate::model::Model;
 use crate::options::{Attribute, Each, Options, Ttl, ungrouped};
-use crate::reads;
+use crate::{handles, reads};
 
 pub fn check(model: &Model) -> Result<()> {
     required(model)?;
     bloom(&model.options)?;
     closures(model)?;
+    autocommit(model)?;
     match (model.attribute, &model.options.each) {
         (Attribute::Cached, each) => {
             contradictions(&model.options)?;
@@ -76,6 +77,19 @@ fn bloom(options: &Options) -> Result<()> {
         )),
         _ => Ok(()),
     }
+}
+
+fn autocommit(model: &Model) -> Result<()> {
+    let transaction = handles::arguments(model).find(|input| input.is_spelled_as_transaction());
+    let Some((option, input)) = model.options.given("autocommit").zip(transaction) else {
+        return Ok(());
+    };
+    let message = format!(
+        "`{}` is a transaction, whose writes are not committed one by one; \
+         remove `autocommit`, and wrap the transaction in `transaction(..)`",
+        input.name
+    );
+    Err(Error::new(option.span(), message))
 }
 
 /// These outlive the call, in a background refresh, so they are plain function pointers.

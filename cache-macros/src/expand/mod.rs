@@ -23,6 +23,7 @@ mod cached;
 mod declarations;
 mod detach;
 mod form;
+mod handles;
 mod key_macro;
 mod keys;
 mod settings;

@@ -7,6 +7,7 @@ use proc_macro2::{Span, TokenStream};
 use syn::spanned::Spanned;
 use syn::{Expr, Ident};
 
+use super::handles;
 use crate::function::types;
 use crate::model::Model;
 use crate::options::{Duration, Ttl};
@@ -58,20 +59,13 @@ pub fn call(model: &Model) -> TokenStream {
         ("remote_only", options.remote_only.then(TokenStream::new)),
         ("bloom", options.bloom.as_ref().map(filter)),
         ("cache", options.cache.as_ref().map(|_| code!(__cache))),
-        (
-            "through",
-            model.in_transaction().then(|| code!(::cache_runtime::__private::Access::Transaction)),
-        ),
+        ("through", handles::collector(model).map(|add| code!(__instance.access(#add)))),
     ];
     let cache = cache(model);
     let call = build("Cached", &code_at!(at => new(__storing)), settings, at);
-    let has_generic_handle = model.function.handle_parameters().contains(&true);
-    let adjust =
-        has_generic_handle.then(|| code_at!(at => let __call = __instance.adjust(__call);));
     code_at! { at =>
         #cache
         let __call = #call;
-        #adjust
     }
 }
 

@@ -4,7 +4,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::format_ident;
 use syn::spanned::Spanned;
 
-use super::{body, keys, settings};
+use super::{body, handles, keys, settings};
 use crate::model::{Model, Phase};
 use crate::options::{Attribute, Each, ungrouped};
 use crate::place::Place;
@@ -32,9 +32,10 @@ pub fn expand(model: &Model) -> TokenStream {
     } else {
         code!(::core::option::Option::None)
     };
-    let lingering = model
-        .may_commit_later()
-        .then(|| code!(.through(::cache_runtime::__private::Access::Connection)));
+    let autocommit = options.autocommit;
+    let through = handles::collector(model).map(
+        |add| code!(.through(::cache_runtime::__private::Handles::of_write(#autocommit, #add))),
+    );
     let (body, empty) = (body::pinned(model), keys::empty());
     let run = if stores {
         code_at!(at => __write.put(__storing, &__key, &__tags, #body, #late))
@@ -51,7 +52,7 @@ pub fn expand(model: &Model) -> TokenStream {
             #early
             #holding
             #fill
-            ::cache_runtime::__private::Write::new(#chosen, __targets) #lingering
+            ::cache_runtime::__private::Write::new(#chosen, __targets) #through
         };
         let __outcome = #run.await;
         __form.restore(__outcome)

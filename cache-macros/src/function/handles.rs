@@ -11,15 +11,9 @@ pub fn is_handle_name(name: &str) -> bool {
 }
 
 impl Input {
-    /// Text is never a handle: `repo: &str` says which repository is meant.
-    pub fn is_handle(&self) -> bool {
-        let is_text = matches!(types::name(&self.ty).as_deref(), Some("str" | "String"));
-        is_handle_name(&self.name) && !is_text
-    }
-
-    pub fn is_transaction(&self) -> bool {
-        let ty = types::optional(&self.ty).unwrap_or(&self.ty);
-        types::name(ty).is_some_and(|name| name.ends_with("Transaction") || name == "Tx")
+    pub fn is_spelled_as_transaction(&self) -> bool {
+        types::name(types::unwrapped(&self.ty))
+            .is_some_and(|name| name.ends_with("Transaction") || name == "Tx")
     }
 }
 
@@ -43,23 +37,33 @@ impl Function {
         Some(parse_quote!(impl Sized #(+ #bounds)*))
     }
 
-    /// Whether `input` is a handle by its name, or by a type or bound that says so. The latter
-    /// still has to be listed in `skip`.
+    /// Whether `input` is written like a handle. The compiler still has to confirm that its type
+    /// is not plain data.
+    pub fn is_handle(&self, input: &Input) -> bool {
+        is_handle_name(&input.name) && !self.is_spelled_as_data(input)
+    }
+
+    /// Text, a number or an id: `repo: &str` says which repository is meant.
+    pub fn is_spelled_as_data(&self, input: &Input) -> bool {
+        let is_text = matches!(types::name(&input.ty).as_deref(), Some("str" | "String"));
+        !input.destructured && (is_text || types::is_integer(&input.ty))
+    }
+
+    /// Whether `input` is generic, with a bound such as `Executor`.
+    pub fn has_handle_bound(&self, input: &Input) -> bool {
+        self.generic_type(input).is_some_and(|ty| mentions_connection(&ty))
+    }
+
     fn reaches_data(&self, input: &Input) -> bool {
-        const ENDINGS: [&str; 4] = ["Connection", "ConnectionTrait", "Executor", "Acquire"];
-        let generic = self.generic_type(input);
-        let words = types::words(generic.as_ref().unwrap_or(&input.ty));
-        let mut words = words.iter().map(Ident::to_string);
-        input.is_handle() || words.any(|word| ENDINGS.iter().any(|end| word.ends_with(end)))
+        self.is_handle(input) || self.has_handle_bound(input) || mentions_connection(&input.ty)
     }
 
     /// Whether a statement sent through `input` may be part of a transaction that is still open
     /// when the function returns.
-    pub fn may_commit_later(&self, input: &Input) -> bool {
+    pub fn may_be_open(&self, input: &Input) -> bool {
         let could_be_one =
             self.generic_type(input).is_some() || types::is_mutable_reference(&input.ty);
-        input.is_transaction()
-            || (could_be_one && self.reaches_data(input) && input.name != "cache")
+        could_be_one && self.reaches_data(input) && input.name != "cache"
     }
 
     /// For each type and const parameter, in the compiler's order, whether it is only the type of
@@ -105,4 +109,10 @@ impl Function {
 
 fn is_named(ty: &Type, name: &Ident) -> bool {
     matches!(types::bare(ty), Type::Path(path) if path.qself.is_none() && path.path.is_ident(name))
+}
+
+fn mentions_connection(ty: &Type) -> bool {
+    const ENDINGS: [&str; 4] = ["Connection", "ConnectionTrait", "Executor", "Acquire"];
+    let mut words = types::words(ty).into_iter().map(|word| word.to_string());
+    words.any(|word| ENDINGS.iter().any(|ending| word.ends_with(ending)))
 }

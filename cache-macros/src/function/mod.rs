@@ -8,6 +8,7 @@ pub mod types;
 use proc_macro2::TokenStream;
 use quote::ToTokens;
 use syn::ext::IdentExt;
+use syn::parse::{ParseStream, Parser};
 use syn::visit::{self, Visit};
 use syn::{
     Block, Error, Expr, FnArg, Ident, ItemFn, Pat, PatIdent, Receiver, ReceiverKind, Result,
@@ -34,6 +35,8 @@ pub struct Input {
     /// The type of the whole argument, of which a destructured input is only a part.
     pub ty: Type,
     pub destructured: bool,
+    /// The argument's `#[cfg]`s.
+    pub conditions: Vec<syn::Attribute>,
 }
 
 impl Input {
@@ -112,6 +115,7 @@ fn inputs(argument: &FnArg) -> Vec<Input> {
         mutable,
         ty,
         destructured,
+        conditions: conditions(argument),
     };
     match argument {
         FnArg::Receiver(receiver) => {
@@ -128,6 +132,17 @@ fn inputs(argument: &FnArg) -> Vec<Input> {
             bindings(&argument.pat).into_iter().map(bound).collect()
         }
     }
+}
+
+/// The `#[cfg]`s that `syntax` begins with.
+pub fn conditions(syntax: &impl ToTokens) -> Vec<syn::Attribute> {
+    let leading = |input: ParseStream| {
+        let attributes = syn::Attribute::parse_outer(input)?;
+        input.parse::<TokenStream>().map(|_| attributes)
+    };
+    let mut attributes = leading.parse2(syntax.to_token_stream()).unwrap_or_default();
+    attributes.retain(|attribute| attribute.path().is_ident("cfg"));
+    attributes
 }
 
 fn receiver_type(receiver: &Receiver) -> Type {

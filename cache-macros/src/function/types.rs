@@ -69,6 +69,15 @@ pub fn optional(ty: &Type) -> Option<&Type> {
     element(ty).filter(|_| last_segment(ty).is_some_and(|segment| segment.ident == "Option"))
 }
 
+/// `T`, behind any references and wrappers such as `Arc<T>` or axum's `State<T>`.
+pub fn unwrapped(ty: &Type) -> &Type {
+    const WRAPPERS: [&str; 8] =
+        ["Arc", "Box", "Data", "Extension", "Mutex", "Option", "Rc", "State"];
+    let ty = referent(ty);
+    let is_wrapper = name(ty).is_some_and(|name| WRAPPERS.contains(&&*name));
+    element(ty).filter(|_| is_wrapper).map_or(ty, unwrapped)
+}
+
 pub fn is_integer(ty: &Type) -> bool {
     name(ty).is_some_and(|name| {
         let width = name.strip_prefix(['i', 'u']);

@@ -37,8 +37,8 @@ impl Attribute {
         const LOADING: &[&str] = &["skip", "not_found", "stale_if", "refresh", "wait", "local"];
         match self {
             Self::Cached => [NAMING, STORING, LOADING, &["each"]].concat(),
-            Self::Evict => [NAMING, &["each"]].concat(),
-            Self::Put => [NAMING, STORING].concat(),
+            Self::Evict => [NAMING, &["each", "autocommit"]].concat(),
+            Self::Put => [NAMING, STORING, &["autocommit"]].concat(),
         }
     }
 }
@@ -58,6 +58,7 @@ pub struct Options {
     pub logical: bool,
     pub inline: bool,
     pub remote_only: bool,
+    pub autocommit: bool,
     pub not_found: Option<Expr>,
     pub stale_if: Option<Expr>,
     pub store_if: Option<Expr>,
@@ -102,7 +103,8 @@ impl Options {
                 return Ok(());
             }
             format!("`{name}` is given twice; keep one")
-        } else if Attribute::Cached.options().contains(&&*name) {
+        } else if [Attribute::Cached, Attribute::Put].iter().any(|a| a.options().contains(&&*name))
+        {
             format!("`{}` does not take `{name}`; remove it", attribute.name())
         } else if name == "by" {
             "`by` goes inside `each`: `each(id in ids, by = |row| row.id)`".to_owned()
@@ -128,6 +130,7 @@ impl Options {
             "strategy" => self.logical = values::choice(name, meta, ["mutex", "logical"])? == 1,
             "refresh" => self.inline = values::choice(name, meta, ["background", "inline"])? == 1,
             "local" => self.remote_only = !value::<LitBool>(meta)?.value,
+            "autocommit" => self.autocommit = values::flag(name, meta)?,
             "not_found" => self.not_found = Some(value(meta)?),
             "stale_if" => self.stale_if = Some(value(meta)?),
             "store_if" => self.store_if = Some(value(meta)?),

@@ -96,6 +96,15 @@ pub fn list<T>(
     Ok(items.into_iter().collect())
 }
 
+/// An option that is set by naming it.
+pub fn flag(option: &Ident, meta: &ParseNestedMeta) -> Result<bool> {
+    if meta.input.is_empty() || meta.input.peek(Token![,]) {
+        Ok(true)
+    } else {
+        Err(Error::new(option.span(), format!("`{option}` takes no value; write it alone")))
+    }
+}
+
 pub fn tags(input: ParseStream) -> Result<Vec<Template>> {
     if !input.peek(token::Bracket) {
         return Err(input.error("write the tags as a list: `tags = [\"city:<city>\"]`"));

@@ -18,7 +18,7 @@ pub fn reads(tokens: TokenStream) -> Vec<Read> {
             TokenTree::Ident(name) if is_variable(before, after) => {
                 let place = with_fields(Place::variable(name), after);
                 let trusted = place.is_whole_self();
-                found.push(Read { place, trusted });
+                found.push(Read::new(place, trusted));
             }
             TokenTree::Ident(_) | TokenTree::Punct(_) => {}
         }
@@ -82,11 +82,9 @@ fn format_captures(literal: &Literal) -> Vec<Read> {
         });
         counts.chain([name.trim()])
     });
-    let read = |name: &str| Read {
-        place: Place { root: name.to_owned(), fields: Vec::new(), span: literal.span() },
-        trusted: false,
-    };
-    names.map(read).collect()
+    let place =
+        |name: &str| Place { root: name.to_owned(), fields: Vec::new(), span: literal.span() };
+    names.map(|name| Read::new(place(name), false)).collect()
 }
 
 fn starts_with_colons(tokens: &[TokenTree]) -> bool {

@@ -2,17 +2,26 @@
 
 mod macros;
 
+use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
-use syn::{Arm, Block, Expr, Item, Local, Macro, Pat};
+use syn::{Arm, Attribute, Block, Expr, FieldValue, Item, Local, Macro, Pat, Stmt};
 
-use crate::function::bindings;
+use crate::function::{bindings, conditions};
 use crate::place::Place;
 
 pub struct Read {
     pub place: Place,
     /// It need not be in the key: `self` handed on to other code, or a field of a tracing span.
     pub trusted: bool,
+    /// The `#[cfg]`s of the code around it.
+    pub conditions: Vec<Attribute>,
+}
+
+impl Read {
+    fn new(place: Place, trusted: bool) -> Self {
+        Self { place, trusted, conditions: Vec::new() }
+    }
 }
 
 pub fn in_block(block: &Block) -> Vec<Read> {
@@ -41,7 +50,7 @@ struct Reader {
 impl Reader {
     fn record(&mut self, place: Place, trusted: bool) {
         if !self.locals.contains(&place.root) {
-            self.reads.push(Read { place, trusted });
+            self.reads.push(Read::new(place, trusted));
         }
     }
 
@@ -49,6 +58,14 @@ impl Reader {
         let outer = self.locals.len();
         visit(self);
         self.locals.truncate(outer);
+    }
+
+    fn conditional(&mut self, syntax: &impl ToTokens, visit: impl FnOnce(&mut Self)) {
+        let (first, conditions) = (self.reads.len(), conditions(syntax));
+        visit(self);
+        for read in &mut self.reads[first..] {
+            read.conditions.extend_from_slice(&conditions);
+        }
     }
 
     fn bind(&mut self, pattern: &Pat) {
@@ -128,6 +145,14 @@ impl Visit<'_> for Reader {
         self.scoped(|reader| visit::visit_block(reader, block));
     }
 
+    fn visit_stmt(&mut self, statement: &Stmt) {
+        self.conditional(statement, |reader| visit::visit_stmt(reader, statement));
+    }
+
+    fn visit_field_value(&mut self, field: &FieldValue) {
+        self.conditional(field, |reader| visit::visit_field_value(reader, field));
+    }
+
     fn visit_local(&mut self, local: &Local) {
         if let Some(init) = &local.init {
             match &init.diverge {
@@ -145,7 +170,7 @@ impl Visit<'_> for Reader {
     fn visit_arm(&mut self, arm: &Arm) {
         self.scoped(|reader| {
             reader.bind(&arm.pat);
-            visit::visit_arm(reader, arm);
+            reader.conditional(arm, |reader| visit::visit_arm(reader, arm));
         });
     }
 

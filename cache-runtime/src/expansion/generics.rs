@@ -15,7 +15,6 @@
 pub(super) struct Generics {
     /// The names that a value may depend on.
     pub(super) distinguishing: Vec<&'static str>,
-    handles: Vec<&'static str>,
 }
 
 impl Generics {
@@ -34,23 +33,16 @@ impl Generics {
         }
         let is_understood = arguments.len() == is_handle.len();
         for (at, argument) in arguments.into_iter().enumerate() {
-            if is_understood && is_handle[at] {
-                generics.handles.push(argument);
-            } else {
+            if !(is_understood && is_handle[at]) {
                 generics.distinguishing.push(argument);
             }
         }
         generics
     }
-
-    pub(super) fn has_transaction(&self) -> bool {
-        let mut paths = self.handles.iter().map(|name| split_arguments(name).0);
-        paths.any(|path| path.ends_with("Transaction"))
-    }
 }
 
 /// `a::b<'_, C, D<E>>` is `a::b` with `C` and `D<E>`.
-fn split_arguments(name: &str) -> (&str, Vec<&str>) {
+pub(super) fn split_arguments(name: &str) -> (&str, Vec<&str>) {
     let Some(open) = name.strip_suffix('>') else {
         return (name, Vec::new());
     };

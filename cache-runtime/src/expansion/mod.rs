@@ -8,6 +8,9 @@
 mod declaration;
 mod form;
 mod generics;
+mod handles;
+mod input;
+mod levels;
 mod owned;
 mod returned;
 mod rows;
@@ -19,6 +22,8 @@ pub use inventory::submit;
 
 pub use self::declaration::{Declaration, Role};
 pub use self::form::Returns;
+pub use self::handles::Handles;
+pub use self::input::{Handle, Input};
 pub use self::owned::{Owned, owned_ids};
 pub use self::returned::{Returned, member_of_parts};
 pub use self::settings::{duration, store_row_if, ttl_of_row, ttl_of_value};

@@ -7,7 +7,8 @@ use std::sync::OnceLock;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::generics::Generics;
-use crate::call::{Access, Cached};
+use super::handles::Handles;
+use crate::call::Access;
 use crate::codec::{self, Same, Value};
 
 /// The `static` of one annotated function. All instantiations of a generic function share it, so
@@ -21,7 +22,7 @@ pub struct Site {
 /// One instantiation of the function.
 pub struct Instance {
     pub fingerprint: u64,
-    in_transaction: bool,
+    access: OnceLock<Access>,
     closure: &'static str,
     value: TypeId,
     next: OnceLock<Box<Instance>>,
@@ -62,7 +63,7 @@ impl Site {
             let generics = Generics::new(closure, probe, self.handles);
             Instance {
                 fingerprint: fingerprint(shape(), version, &generics.distinguishing),
-                in_transaction: generics.has_transaction(),
+                access: OnceLock::new(),
                 closure,
                 value,
                 next: OnceLock::new(),
@@ -82,9 +83,10 @@ impl Instance {
         self.value == value && (ptr::eq(self.closure, closure) || self.closure == closure)
     }
 
-    /// Leaves the cache alone where a generic handle turns out to be a transaction.
-    pub fn adjust<'a, V: Value>(&self, call: Cached<'a, V>) -> Cached<'a, V> {
-        if self.in_transaction { call.through(Access::Transaction) } else { call }
+    /// `add` is called once, as the types of an instantiation's handles never change.
+    #[inline]
+    pub fn access(&self, add: impl FnOnce(&mut Handles)) -> Access {
+        *self.access.get_or_init(|| Handles::of_read(add))
     }
 }
 

@@ -4,6 +4,7 @@ mod batches;
 mod fixtures;
 mod futures;
 mod generics;
+mod handles;
 mod keys;
 mod options;
 mod refresh;
