@@ -41,52 +41,49 @@
 
 #![warn(missing_docs)]
 
-mod bloom;
-mod builder;
-mod cache;
-#[expect(missing_docs, reason = "only the attributes use these")]
-mod call;
-mod codec;
-mod context;
-mod engine;
-mod entry;
-mod error;
+// The layers, from the top. Each imports only from those after it.
+
+pub mod testing;
+
 #[expect(missing_docs, reason = "only the attributes use these")]
 mod expansion;
-mod flight;
-mod forecast;
-mod key;
-mod local;
-mod lock;
-mod name;
-mod read;
-mod read_mostly;
-mod stats;
-mod store;
-mod tags;
-pub mod testing;
-mod throttle;
-mod time;
-mod upkeep;
-#[expect(missing_docs, reason = "only the attributes use `Targets`")]
-mod write;
 
-pub use bloom::Bloom;
-pub use builder::Builder;
-pub use cache::Cache;
+#[expect(missing_docs, reason = "only the attributes use these")]
+mod call;
+
+mod api;
+
+mod protocol;
+
+mod local;
+
+mod stats;
+
+mod store;
+
+mod format;
+
+mod key;
+
+mod codec;
+
+mod base;
+
+pub use api::{Bloom, Builder, Cache, bypass, refresh, transaction};
+pub use base::error::Error;
+pub use base::store_error::{StoreError, StoreErrorKind};
 pub use cache_macros::{cached, evict, key, put};
 pub use codec::Value;
-pub use context::{bypass, refresh};
-pub use error::Error;
 pub use key::Key;
-pub use stats::{Mode, Stats, TemplateStats};
-pub use write::transaction;
+pub use stats::{Stats, TemplateStats};
+pub use store::Mode;
 
 /// What the attributes expand to. It changes without notice.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::call::{Access, Batch, Cached, EMPTY_TTL_LIMIT, Storing, Target, Ttl, Write};
+    pub use crate::call::{
+        Access, Batch, Cached, EMPTY_TTL_LIMIT, ErrorsOf, Storing, Target, Targets, Ttl, Write,
+    };
     pub use crate::expansion::*;
     pub use crate::key::Member;
-    pub use crate::write::Targets;
 }

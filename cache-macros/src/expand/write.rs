@@ -21,6 +21,12 @@ pub fn expand(model: &Model) -> TokenStream {
     let mut targets = Targets::new(model, stores);
     let late = targets.late();
     let early = targets.in_phase(false);
+    let late_filter = options
+        .bloom
+        .as_ref()
+        .filter(|_| options.keys.first().is_some_and(|key| model.template_phase(key).late));
+    let late_filter =
+        late_filter.map(settings::filter).map(|filter| code!(__targets.late_members(#filter);));
     let Targets { held, holding, .. } = targets;
 
     let storing = is_put.then(|| settings::storing(model, &code_at!(at => __form.stored())));
@@ -38,9 +44,9 @@ pub fn expand(model: &Model) -> TokenStream {
     );
     let (body, empty) = (body::pinned(model), keys::empty());
     let run = if stores {
-        code_at!(at => __write.put(__storing, &__key, &__tags, #body, #late))
+        code_at!(at => __write.put(__storing, (&__key, &__tags), __holder, __body, #late))
     } else {
-        code!(__write.evict(#body, #late))
+        code!(__write.evict(__holder, __body, #late))
     };
     code! {
         #storing
@@ -50,10 +56,13 @@ pub fn expand(model: &Model) -> TokenStream {
         let __write = {
             let mut __targets: ::cache_runtime::__private::Targets = ::core::default::Default::default();
             #early
+            #late_filter
             #holding
             #fill
             ::cache_runtime::__private::Write::new(#chosen, __targets) #through
         };
+        let __body = #body;
+        let __holder = ::cache_runtime::__private::ErrorsOf::new(&__body).holder();
         let __outcome = #run.await;
         __form.restore(__outcome)
     }

@@ -5,21 +5,22 @@ use std::pin::{Pin, pin};
 
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
+use futures_util::future::BoxFuture;
 
-use super::load::{prepare, spawn_refresh};
 use super::start::Miss;
 use super::storing::{Storing, restore};
 use super::{Cached, Target};
-use crate::Key;
 use crate::codec::Value;
-use crate::context::Context;
-use crate::key::Member;
-use crate::read::{Read, Results};
+use crate::key::{Key, Member};
+use crate::protocol::context::Context;
+use crate::protocol::read::{Found, Load, Progress, Read};
 
 pub struct Batch<'a, Id, Row> {
     storing: &'a Storing<Option<Row>>,
-    /// Each distinct id, in the order asked.
+    /// Each distinct id, in the order asked. Its index here is that of its request.
     ids: Vec<(Id, Source<Row>)>,
+    /// The part of the read that the next run of the body is for.
+    load: Option<Box<Load>>,
     /// For the ids without a local copy, if there are any.
     read: Option<Box<Read>>,
     /// Rows that no entry can hold: a second one for an id, or one whose id was not asked for.
@@ -28,9 +29,9 @@ pub struct Batch<'a, Id, Row> {
 
 enum Source<Row> {
     Known(Option<Row>),
-    /// Its place in the read.
-    Read(usize),
-    Uncached,
+    Read,
+    /// The next run of the body.
+    Body,
 }
 
 impl<Row> Cached<'_, Option<Row>>
@@ -49,6 +50,7 @@ where
         let mut batch = Batch {
             storing: &self.storing,
             ids: Vec::with_capacity(seen.len()),
+            load: None,
             read: None,
             surplus: Vec::new(),
         };
@@ -56,24 +58,25 @@ where
         let (context, mut tags) = (Context::current(), Vec::new());
         let (engine, began) = (self.engine(&context), context.call_began());
         for (id, _) in asked.into_iter().zip(is_first).filter(|(_, is_first)| *is_first) {
-            let source = engine.map_or(Source::Uncached, |engine| {
+            let source = engine.map_or(Source::Body, |engine| {
                 let mut key = Key::default();
                 tags.clear();
                 let member = describe(&id, &mut key, &mut tags);
                 let target = Target { key: &key, tags: &tags, member };
                 let mut hit = None;
-                // The read will look for every copy after its heartbeat, so once is enough.
-                let tried = if batch.read.as_ref().is_some_and(|read| read.lapsed_lease.is_some()) {
-                    Err(target.cacheable_key(&context).map_or(Miss::RunUncached, |_| Miss::Read))
-                } else {
-                    self.try_copy(&context, engine, &target, began, &mut hit)
-                };
+                let tried = self.cacheable_key(&context, &target).and_then(|key| {
+                    // The read will look for every copy after its heartbeat, so once is enough.
+                    if batch.read.as_ref().is_some_and(|read| read.lapsed_lease.is_some()) {
+                        return Err(Miss::Read);
+                    }
+                    self.try_copy(&context, engine, key, &target, began, &mut hit)
+                });
                 let Err(miss) = tried else {
                     return Source::Known(hit.flatten());
                 };
-                let new_read = || self.read(&context, engine, began);
-                let place = target.add_to(batch.read.get_or_insert_with(new_read), miss);
-                place.map_or(Source::Uncached, Source::Read)
+                let (scope, index) = ((&context, engine, began), batch.ids.len());
+                let is_read = self.request(&mut batch.read, scope, &target, index, miss);
+                if is_read { Source::Read } else { Source::Body }
             });
             batch.ids.push((id, source));
         }
@@ -87,9 +90,7 @@ where
 {
     /// The ids for the next run of the body, or `None` once all have their rows.
     pub async fn missing(&mut self) -> Option<Vec<Id>> {
-        if let Some(read) = &mut self.read {
-            read.advance().await;
-        }
+        self.advance().await;
         self.wanted()
     }
 
@@ -104,24 +105,21 @@ where
     where
         R: IntoIterator<Item = (Id, Row)>,
     {
-        let context = Context::current();
-        let context = match &mut self.read {
-            Some(read) => read.begin_load(context),
-            None => context,
-        };
-        let results = match context.around(body).await {
-            Ok(rows) => self.distribute(rows),
+        let mut load = self.load.take();
+        // One expression, so that no variable holds the error across the next await: it may not be `Send`.
+        let stored = match match &mut load {
+            Some(load) => load.run(body).await,
+            None => body.await,
+        } {
+            Ok(rows) => self.fill(load, rows),
             Err(error) => {
-                let has_old_rows = self.read.as_mut().is_some_and(|read| read.fail());
-                let needs_body =
-                    self.ids.iter().any(|(_, source)| matches!(source, Source::Uncached));
-                return if has_old_rows && !needs_body { Ok(()) } else { Err(error) };
+                // An inline refresh that fails gives the old rows.
+                self.take_found(load.and_then(Load::fail).unwrap_or_default());
+                return self.wanted().map_or(Ok(()), |_| Err(error));
             }
         };
-        match (&mut self.read, results) {
-            (Some(read), Some(results)) => read.store(results).await,
-            (Some(read), None) => read.abandon(),
-            (None, _) => {}
+        if let Some(stored) = stored {
+            stored.await;
         }
         Ok(())
     }
@@ -141,63 +139,85 @@ where
         Row: 'static,
     {
         loop {
-            if let Some(read) = &mut self.read {
-                read.advance().await;
-                if let Some((places, refresh)) = read.split_refresh() {
-                    let is_expired = |source: &Source<Row>| matches!(source, Source::Read(place) if places.binary_search(place).is_ok());
-                    let ids: Vec<_> = self
-                        .ids
-                        .iter()
-                        .filter(|(_, source)| is_expired(source))
-                        .map(|(id, _)| id.clone())
-                        .collect();
-                    let (storing, rows) = (*self.storing, body(ids.clone()));
-                    spawn_refresh(refresh, async move { rows.await.ok() }, move |read, rows| {
-                        let (mut rows, surplus) = sort_rows(rows, &ids.iter().collect());
-                        let result = |(place, id)| prepare(&storing, read, place, &rows.remove(id));
-                        surplus.is_empty().then(|| ids.iter().enumerate().map(result).collect())
-                    });
-                    continue;
-                }
+            let refresh = self.advance().await;
+            let may_be_done = refresh.is_none();
+            if let Some(refresh) = refresh {
+                let mut ids: Vec<_> =
+                    refresh.indices().map(|index| (index, self.ids[index].0.clone())).collect();
+                ids.sort_unstable_by_key(|(index, _)| *index);
+                let (storing, rows) =
+                    (*self.storing, body(ids.iter().map(|(_, id)| id.clone()).collect()));
+                refresh.spawn(async move {
+                    let rows = rows.await.ok()?;
+                    let (mut rows, surplus) =
+                        sort_rows(rows, &ids.iter().map(|(_, id)| id).collect());
+                    let ids = HashMap::from_iter(ids);
+                    surplus.is_empty().then_some(move |index, tags, engine: &_, counters: &_| {
+                        let row = ids.get(&index).and_then(|id| rows.remove(id));
+                        storing.prepare(&row, tags, engine, counters)
+                    })
+                });
             }
-            let Some(ids) = self.wanted() else {
-                return Ok(());
-            };
-            self.load(pin!(body(ids))).await?;
+            match self.wanted() {
+                Some(ids) => self.load(pin!(body(ids))).await?,
+                None if may_be_done => return Ok(()),
+                None => {}
+            }
         }
     }
 
     /// Each distinct id with its row, in the order asked, and then any surplus.
     pub fn rows(self) -> impl Iterator<Item = (Id, Option<Row>)> {
-        let mut read = self.read;
-        let asked = self.ids.into_iter().map(move |(id, source)| match (source, &mut read) {
-            (Source::Known(row), _) => (id, row),
-            (Source::Read(place), Some(read)) => (id, restore(read.take(place))),
-            _ => unreachable!("rows are taken after the last load"),
+        let asked = self.ids.into_iter().map(|(id, source)| match source {
+            Source::Known(row) => (id, row),
+            Source::Read | Source::Body => (id, None),
         });
         asked.chain(self.surplus.into_iter().map(|(id, row)| (id, Some(row))))
     }
 
+    /// Returns the ids to refresh in the background, if there are any.
+    async fn advance(&mut self) -> Option<Box<Load>> {
+        let Progress { found, load, refresh } = self.read.as_mut()?.advance().await;
+        self.take_found(found);
+        for index in load.iter().flat_map(|load| load.indices()) {
+            self.ids[index].1 = Source::Body;
+        }
+        self.load = load;
+        refresh
+    }
+
+    fn take_found(&mut self, found: Found) {
+        for (index, row) in found {
+            self.ids[index].1 = restore(row).map_or(Source::Body, Source::Known);
+        }
+    }
+
     fn wanted(&self) -> Option<Vec<Id>> {
-        let wanted = self.ids.iter().filter(|(_, source)| source.needs_body(self.read.as_deref()));
+        let wanted = self.ids.iter().filter(|(_, source)| matches!(source, Source::Body));
         Some(wanted.map(|(id, _)| id.clone()).collect::<Vec<_>>()).filter(|ids| !ids.is_empty())
     }
 
-    /// Gives each wanted id its row, or none, and returns what the read is to store. A surplus shows
-    /// that the rows do not map to the ids, so then nothing is stored and the caller gets them all.
-    fn distribute(&mut self, rows: impl IntoIterator<Item = (Id, Row)>) -> Option<Results> {
+    /// Gives each wanted id its row, or none, and begins to store them. A surplus shows that the rows
+    /// do not map to the ids, so then nothing is stored and the caller gets them all.
+    fn fill(
+        &mut self,
+        load: Option<Box<Load>>,
+        rows: impl IntoIterator<Item = (Id, Row)>,
+    ) -> Option<BoxFuture<'static, ()>> {
         let (mut rows, surplus) = sort_rows(rows, &self.ids.iter().map(|(id, _)| id).collect());
-        let is_storable = surplus.is_empty();
-        self.surplus.extend(surplus);
-        let (read, mut results) = (self.read.as_deref(), Results::new());
-        for (id, source) in self.ids.iter_mut().filter(|(_, source)| source.needs_body(read)) {
-            let row = rows.remove(id);
-            if let (Source::Read(place), Some(read)) = (&*source, read.filter(|_| is_storable)) {
-                results.push(prepare(self.storing, read, *place, &row));
-            }
-            *source = Source::Known(row);
+        for (id, source) in self.ids.iter_mut().filter(|(_, source)| matches!(source, Source::Body))
+        {
+            *source = Source::Known(rows.remove(id));
         }
-        is_storable.then_some(results)
+        if !surplus.is_empty() {
+            self.surplus.extend(surplus);
+            load?.discard();
+            return None;
+        }
+        Some(load?.fill(&mut |index: usize, tags, engine: &_, counters: &_| {
+            let row = if let Source::Known(row) = &self.ids[index].1 { row } else { &None };
+            self.storing.prepare(row, tags, engine, counters)
+        }))
     }
 }
 
@@ -216,14 +236,4 @@ fn sort_rows<Id: Eq + Hash, Row>(
         }
     }
     (first, surplus)
-}
-
-impl<Row> Source<Row> {
-    fn needs_body(&self, read: Option<&Read>) -> bool {
-        match self {
-            Self::Known(_) => false,
-            Self::Read(place) => read.is_some_and(|read| read.is_loading(*place)),
-            Self::Uncached => true,
-        }
-    }
 }

@@ -1,21 +1,20 @@
 //! One call of a `#[cached]` function.
 
+use std::borrow::Borrow;
 use std::pin::Pin;
 use std::time::Duration;
 
 use super::Access;
-use super::load::{load, prepare, spawn_refresh, store};
 use super::start::Pending;
 use super::storing::{Lifetime, Storing, restore};
+use crate::api::{Bloom, Cache};
 use crate::codec::Value;
-use crate::context::Context;
-use crate::read::OnExpiry;
-use crate::{Bloom, Cache};
+use crate::protocol::read::{Load, OnExpiry, Prepare, Progress};
 
 #[must_use]
 pub struct Cached<'a, V> {
     pub(super) storing: Storing<V>,
-    pub(super) patience: Duration,
+    pub(super) wait: Duration,
     pub(super) keeps_copies: bool,
     pub(super) access: Access,
     refreshes_in_background: bool,
@@ -28,7 +27,7 @@ impl<'a, V: Value> Cached<'a, V> {
     pub fn new(storing: Storing<V>) -> Self {
         Self {
             storing,
-            patience: Duration::from_secs(10),
+            wait: Duration::from_secs(10),
             keeps_copies: true,
             access: Access::Pool,
             refreshes_in_background: false,
@@ -38,8 +37,8 @@ impl<'a, V: Value> Cached<'a, V> {
     }
 
     #[inline]
-    pub fn wait(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { wait, ..self }
     }
 
     #[inline]
@@ -73,36 +72,34 @@ impl<'a, V: Value> Cached<'a, V> {
     /// Only the body's.
     pub async fn run<E>(
         &self,
-        Pending(read): Pending,
+        pending: Pending,
         body: Pin<&mut impl Future<Output = Result<V, E>>>,
     ) -> Result<V, E> {
-        let Some(mut read) = read else { return body.await };
-        read.advance().await;
-        load(&self.storing, &mut read, body).await
+        let load = match Self::answer(pending.advance().await) {
+            Ok(value) => return Ok(value),
+            Err(load) => load,
+        };
+        self.load(load, body).await
     }
 
     /// # Errors
     /// The body's, unless `stale_if` accepts it and the store still holds an expired value.
     pub async fn run_or_stale<E>(
         &self,
-        Pending(read): Pending,
+        pending: Pending,
         body: Pin<&mut impl Future<Output = Result<V, E>>>,
         stale_if: fn(&E) -> bool,
     ) -> Result<V, E> {
-        let Some(mut read) = read else { return body.await };
-        read.advance().await;
-        if !read.is_done() {
-            match read.begin_load(Context::current()).around(body).await {
-                Ok(value) => return Ok(store(&self.storing, &mut read, value).await),
-                Err(error) => {
-                    if !(stale_if(&error) && read.fall_back().await) {
-                        read.fail();
-                        return Err(error);
-                    }
-                }
-            }
+        let mut load = match Self::answer(pending.advance().await) {
+            Ok(value) => return Ok(value),
+            Err(None) => return body.await,
+            Err(Some(load)) => load,
+        };
+        match load.run(body).await {
+            Ok(value) => Ok(self.fill(load, value).await),
+            Err(error) if stale_if(&error) => load.fall_back().await.and_then(restore).ok_or(error),
+            Err(error) => Self::fail(load, error),
         }
-        Ok(restore(read.take(0)))
     }
 
     /// Refreshes an expired value in the background. `body` is called only when it is needed.
@@ -111,29 +108,55 @@ impl<'a, V: Value> Cached<'a, V> {
     /// Only the body's, when there was no value to serve.
     pub async fn run_detached<E, F>(
         &self,
-        Pending(mut read): Pending,
+        pending: Pending,
         body: impl FnOnce() -> F,
     ) -> Result<V, E>
     where
         F: Future<Output = Result<V, E>> + Send + 'static,
     {
-        if let Some(read) = &mut read {
-            read.advance().await;
-            if let Some((_, refresh)) = read.split_refresh() {
-                let (storing, body) = (self.storing, body());
-                spawn_refresh(refresh, async move { body.await.ok() }, move |read, value| {
-                    Some([prepare(&storing, read, 0, &value)].into())
-                });
-                return Ok(restore(read.take(0)));
-            } else if read.is_done() {
-                return Ok(restore(read.take(0)));
+        let mut progress = pending.advance().await;
+        let refresh = progress.refresh.take();
+        let load = match Self::answer(progress) {
+            Ok(value) => {
+                if let Some(refresh) = refresh {
+                    let (storing, body) = (self.storing, body());
+                    refresh.spawn(async move { Some(preparing(storing, body.await.ok()?)) });
+                }
+                return Ok(value);
             }
-        }
-        let body = std::pin::pin!(body());
-        match &mut read {
-            Some(read) => load(&self.storing, read, body).await,
-            None => body.await,
-        }
+            Err(load) => load,
+        };
+        self.load(load, std::pin::pin!(body())).await
+    }
+
+    /// The value, or else the load that gives it, or else neither if the call runs uncached.
+    fn answer(Progress { mut found, load, .. }: Progress) -> Result<V, Option<Box<Load>>> {
+        found.pop().and_then(|(_, value)| restore(value)).ok_or(load)
+    }
+
+    /// The error is not held across an await, since it may not be `Send`.
+    async fn load<E>(
+        &self,
+        load: Option<Box<Load>>,
+        body: Pin<&mut impl Future<Output = Result<V, E>>>,
+    ) -> Result<V, E> {
+        let Some(mut load) = load else { return body.await };
+        let value = match load.run(body).await {
+            Ok(value) => value,
+            Err(error) => return Self::fail(load, error),
+        };
+        Ok(self.fill(load, value).await)
+    }
+
+    async fn fill(&self, load: Box<Load>, value: V) -> V {
+        let stored = load.fill(&mut preparing(self.storing, &value));
+        stored.await;
+        value
+    }
+
+    /// An inline refresh that fails gives the old value.
+    fn fail<E>(load: Box<Load>, error: E) -> Result<V, E> {
+        load.fail().and_then(|mut found| restore(found.pop()?.1)).ok_or(error)
     }
 
     pub(super) fn on_expiry(&self) -> OnExpiry {
@@ -144,4 +167,8 @@ impl<'a, V: Value> Cached<'a, V> {
             _ => OnExpiry::Reload,
         }
     }
+}
+
+fn preparing<V: Value>(storing: Storing<V>, value: impl Borrow<V>) -> impl Prepare {
+    move |_, tags, engine: &_, counters: &_| storing.prepare(value.borrow(), tags, engine, counters)
 }

@@ -3,7 +3,7 @@
 mod access;
 mod batch;
 mod cached;
-mod load;
+mod errors;
 mod start;
 mod storing;
 mod write;
@@ -11,6 +11,7 @@ mod write;
 pub use self::access::Access;
 pub use self::batch::Batch;
 pub use self::cached::Cached;
+pub use self::errors::ErrorsOf;
 pub use self::start::Target;
 pub use self::storing::{EMPTY_TTL_LIMIT, Storing, Ttl};
-pub use self::write::Write;
+pub use self::write::{Targets, Write};

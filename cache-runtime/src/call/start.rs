@@ -1,17 +1,23 @@
 //! How far a call gets without waiting: to a local copy, or to the start of a read.
 
+use std::any::TypeId;
 use std::sync::{Arc, Once};
 
 use super::storing::{Storing, restore};
 use super::{Access, Cached};
+use crate::base::error::Error;
+use crate::base::time::{Instant, LONGEST};
 use crate::codec::Value;
-use crate::context::{Context, Reads};
-use crate::engine::Engine;
-use crate::key::Member;
-use crate::local::Lease;
-use crate::read::{Read, Reader};
-use crate::time::{Instant, LONGEST};
-use crate::{Error, Key, name};
+use crate::format::raw_key;
+use crate::key::{Key, Member};
+use crate::local::{Usable, Wanted};
+use crate::protocol::caller::Caller;
+use crate::protocol::context::{Context, Reads};
+use crate::protocol::engine::Engine;
+use crate::protocol::read::{Options, Progress, Read, Request};
+use crate::protocol::uncommitted;
+use crate::stats::Event;
+use crate::store::Lease;
 
 pub struct Target<'a> {
     pub key: &'a Key,
@@ -20,7 +26,7 @@ pub struct Target<'a> {
 }
 
 /// What is left of a call that no local copy has answered: a read, unless it runs uncached.
-pub struct Pending(pub(super) Option<Box<Read>>);
+pub struct Pending(Option<Box<Read>>);
 
 /// What to do when no local copy was served.
 pub(super) enum Miss {
@@ -30,41 +36,65 @@ pub(super) enum Miss {
     RunUncached,
 }
 
+impl Pending {
+    pub(super) async fn advance(self) -> Progress {
+        match self.0 {
+            Some(mut read) => read.advance().await,
+            None => Progress::default(),
+        }
+    }
+}
+
 impl<V: Value> Cached<'_, V> {
     /// Fills `hit` from a local copy. It is not returned, as each layer would copy a large row.
     ///
     /// Compiled once for each type of value, and not for each function.
     #[inline(never)]
     pub fn start(&self, target: &Target<'_>, hit: &mut Option<V>) -> Pending {
-        Pending(Context::with(|context| self.start_in(context, target, hit)))
+        let mut read = None;
+        Context::with(|context| {
+            let Some(engine) = self.engine(context) else { return };
+            let began = context.call_began();
+            let tried = self.cacheable_key(context, target);
+            if let Err(miss) =
+                tried.and_then(|key| self.try_copy(context, engine, key, target, began, hit))
+            {
+                self.request(&mut read, (context, engine, began), target, 0, miss);
+            }
+        });
+        Pending(read)
     }
 
-    #[inline]
-    fn start_in(
-        &self,
-        context: &Context,
-        target: &Target<'_>,
-        hit: &mut Option<V>,
-    ) -> Option<Box<Read>> {
-        let engine = self.engine(context)?;
-        let began = context.call_began();
-        let miss = self.try_copy(context, engine, target, began, hit).err()?;
-        let mut read = self.read(context, engine, began);
-        target.add_to(&mut read, miss).map(|_| read)
-    }
-
-    /// `None` if calls run uncached here.
+    /// `None` if there is no cache, or it is disabled.
     #[inline]
     pub(super) fn engine<'c>(&'c self, context: &'c Context) -> Option<&'c Arc<Engine>> {
-        let Some(cache) = self.cache.or_else(|| context.cache()) else {
+        let Some(cache) = self.cache.map(|cache| &cache.0).or_else(|| context.cache()) else {
             static WARNING: Once = Once::new();
             WARNING.call_once(|| {
                 tracing::warn!("cached functions run uncached: {}", Error::NotInstalled);
             });
             return None;
         };
-        let is_cached = self.access != Access::Transaction && context.reads != Reads::Uncached;
-        cache.engine.as_ref().filter(|_| is_cached)
+        cache.engine.as_ref()
+    }
+
+    /// The key's text, unless the call must skip the cache.
+    #[inline]
+    pub(super) fn cacheable_key<'k>(
+        &self,
+        context: &Context,
+        target: &Target<'k>,
+    ) -> Result<&'k [u8], Miss> {
+        let may_see_uncommitted_rows = match self.access {
+            Access::Pool => false,
+            Access::Connection => context.is_in_write || uncommitted::may_be_visible(),
+            Access::Transaction => true,
+        };
+        let is_cached = !may_see_uncommitted_rows
+            && context.reads != Reads::Uncached
+            && target.tags.iter().all(|tag| tag.bytes().is_some());
+        let key = target.key.bytes().filter(|key| is_cached && !context.is_busy(key, target.tags));
+        key.ok_or(Miss::RunUncached)
     }
 
     /// The hit path, which fills `hit`. It allocates nothing but the clone.
@@ -73,26 +103,26 @@ impl<V: Value> Cached<'_, V> {
         &self,
         context: &Context,
         engine: &Engine,
+        key: &[u8],
         target: &Target<'_>,
         began: Instant,
         hit: &mut Option<V>,
     ) -> Result<(), Miss> {
-        let key = target.cacheable_key(context).ok_or(Miss::RunUncached)?;
         if !self.keeps_copies || context.reads != Reads::Cached {
             return Err(Miss::Read);
         }
         let Storing { template, fingerprint, lifetime, .. } = &self.storing;
-        let fingerprint = target.key.fingerprint(*fingerprint);
         let found = engine.local.read(key, |copy| {
-            let value = copy.value.value.downcast_ref::<V>()?;
-            let has_tag = |tag| copy.tags.iter().any(|watch| name::is_tag(&watch.key, tag));
-            if !(copy.suits(fingerprint, lifetime.is_logical) && target.tags.iter().all(has_tag)) {
-                return None;
-            }
-            let began = context.call_began_for(copy, began);
-            if !copy.is_current(began) {
-                let lease = copy.lease.clone().filter(|_| copy.is_unchanged(began))?;
-                return Some(Err(Miss::Revive(lease)));
+            let wanted = Wanted {
+                type_id: TypeId::of::<V>(),
+                fingerprint: target.key.fingerprint(*fingerprint),
+                serves_stale: lifetime.is_logical,
+                began: context.call_began_for(copy, began),
+            };
+            match copy.usable(wanted, target.tags.iter().filter_map(Key::bytes)) {
+                Usable::Yes => {}
+                Usable::Lapsed(lease) => return Some(Err(Miss::Revive(lease.clone()))),
+                Usable::No => return None,
             }
             if std::ptr::eq(copy.counters.template, *template)
                 || copy.counters.template == *template
@@ -104,51 +134,55 @@ impl<V: Value> Cached<'_, V> {
             if !copy.is_quick_to_clone() {
                 return Some(Ok(Some(copy.value.clone())));
             }
-            *hit = Some(value.clone());
+            *hit = Some(copy.value.value.downcast_ref::<V>()?.clone());
             Some(Ok(None))
         });
         if let Some(large) = found.ok_or(Miss::Read)?? {
-            *hit = Some(restore(large));
+            *hit = Some(restore(large).ok_or(Miss::Read)?);
         }
         Ok(())
     }
 
+    /// Adds the target to `read` under `index`. Returns false if it runs uncached instead.
     #[cold]
-    pub(super) fn read(
+    pub(super) fn request(
         &self,
-        context: &Context,
-        engine: &Arc<Engine>,
-        began: Instant,
-    ) -> Box<Read> {
-        let reader = Reader {
+        read: &mut Option<Box<Read>>,
+        (context, engine, began): (&Context, &Arc<Engine>, Instant),
+        target: &Target<'_>,
+        index: usize,
+        miss: Miss,
+    ) -> bool {
+        let Some(key) = raw_key::of_key(target.key).filter(|_| !matches!(miss, Miss::RunUncached))
+        else {
+            engine.templates.counters(self.storing.template).count(Event::Uncached);
+            return false;
+        };
+        let read = read.get_or_insert_with(|| self.new_read(context, engine, began));
+        if let Miss::Revive(lease) = miss {
+            read.lapsed_lease = Some(lease);
+        }
+        read.add(Request {
+            index,
+            key,
+            fingerprint: target.key.fingerprint(self.storing.fingerprint),
+            tags: target.tags.iter().filter_map(raw_key::of_tag).collect(),
+            member: target.member,
+        });
+        true
+    }
+
+    fn new_read(&self, context: &Context, engine: &Arc<Engine>, began: Instant) -> Box<Read> {
+        let options = Options {
             codec: Storing::<V>::CODEC,
-            fingerprint: self.storing.fingerprint,
             counters: engine.templates.counters(self.storing.template),
             on_expiry: self.on_expiry(),
-            patience: self.patience.min(LONGEST),
             tag_life: self.storing.tag_life(),
             keeps_copies: self.keeps_copies && engine.settings.local_bytes > 0,
             is_forced: context.reads == Reads::Reloaded,
-            bloom: self.bloom,
+            filter: self.bloom.map(|bloom| &bloom.0),
         };
-        Box::new(Read::new(engine.clone(), reader, began))
-    }
-}
-
-impl Target<'_> {
-    #[inline]
-    pub(super) fn cacheable_key(&self, context: &Context) -> Option<&[u8]> {
-        self.key.bytes().filter(|key| !context.is_busy(key, self.tags))
-    }
-
-    /// Returns its place in the read, or `None` if it runs uncached.
-    pub(super) fn add_to(&self, read: &mut Read, miss: Miss) -> Option<usize> {
-        match miss {
-            Miss::Read => {}
-            Miss::Revive(lease) => read.lapsed_lease = Some(lease),
-            Miss::RunUncached => return None,
-        }
-        let tags = self.tags.iter().map(name::of_tag).collect::<Option<_>>()?;
-        read.add(self.key, tags, self.member)
+        let caller = Caller::new(began, self.wait.min(LONGEST), self.access == Access::Connection);
+        Box::new(Read::new(engine.clone(), options, caller))
     }
 }

@@ -4,14 +4,15 @@ use std::any::{TypeId, type_name};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::base::random::random_range;
+use crate::base::time::LONGEST;
 use crate::codec::{self, Same, Value};
-use crate::engine::Engine;
-use crate::entry::{Draft, Life};
+use crate::format::entry::{Draft, Life};
 use crate::local::AnyValue;
-use crate::read::{Codec, Loaded};
+use crate::protocol::engine::Engine;
+use crate::protocol::read::{Codec, Loaded};
+use crate::protocol::tags;
 use crate::stats::{Counters, Event};
-use crate::tags;
-use crate::time::LONGEST;
 
 /// An empty value lives no longer than this, unless `empty_ttl` says so.
 pub const EMPTY_TTL_LIMIT: Duration = Duration::from_mins(1);
@@ -170,7 +171,7 @@ impl Lifetime {
         if ttl.is_zero() {
             return None;
         }
-        let between = |shortest, longest| rand::random_range(shortest..=longest);
+        let between = |shortest, longest| random_range(shortest..=longest);
         Some(if is_empty {
             // Never past `empty_ttl`, so its jitter can only shorten it.
             let fresh =
@@ -198,8 +199,8 @@ fn erase<V: Value>(value: V, is_empty: bool) -> AnyValue {
 }
 
 /// The caller's own value, without a clone if nobody shares it.
-pub(super) fn restore<V: Value>(any: AnyValue) -> V {
-    Arc::unwrap_or_clone(any.value.downcast().expect("a read holds only values of its own type"))
+pub(super) fn restore<V: Value>(any: AnyValue) -> Option<V> {
+    any.value.downcast().ok().map(Arc::unwrap_or_clone)
 }
 
 fn refuse(counters: &Counters, value_type: &str, refusal: &dyn std::fmt::Display) {

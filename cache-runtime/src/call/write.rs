@@ -1,33 +1,72 @@
 //! One call of an `#[evict]` or `#[put]` function.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join};
 
+use super::errors::Holder;
 use super::{Access, Storing};
+use crate::api::{Bloom, Cache};
+use crate::base::error::Error;
+use crate::base::time::Instant;
 use crate::codec::Value;
-use crate::context::{Context, Reads, StoredBody};
-use crate::engine::Engine;
-use crate::entry::TagVersion;
-use crate::name::{self, Name};
-use crate::store::MarkStep;
-use crate::tags::{self, Tags};
-use crate::time::Instant;
-use crate::write::{Marks, Put, Targets};
-use crate::{Cache, Error, Key};
+use crate::format::entry::TagVersion;
+use crate::format::raw_key::{self, RawKey};
+use crate::key::{Key, Member};
+use crate::protocol::context::{Context, Reads, StoredBody};
+use crate::protocol::engine::Engine;
+use crate::protocol::eviction::{Put, Target};
+use crate::protocol::tags::{self, Tags};
+use crate::protocol::uncommitted;
+use crate::protocol::write::{self, Ending};
+
+/// What a write invalidates.
+#[derive(Default)]
+pub struct Targets {
+    known: Vec<Target>,
+    blind_filters: Vec<&'static str>,
+}
+
+impl Targets {
+    pub fn key(&mut self, key: &Key) {
+        self.known.extend(Target::entries(key));
+    }
+
+    pub fn tag(&mut self, tag: &Key) {
+        self.known.extend(Target::tags(tag));
+    }
+
+    pub fn member(&mut self, filter: &Bloom, member: Option<Member>) {
+        self.known.extend(member.map(|member| filter.0.update(Some(member))));
+    }
+
+    /// Only the result will name this filter's new members.
+    pub fn late_members(&mut self, filter: &Bloom) {
+        self.blind_filters.push(filter.0.name);
+    }
+}
 
 #[must_use]
 pub struct Write {
-    /// `None` when the cache is disabled.
-    marks: Option<Box<Marks>>,
+    cache: Cache,
+    targets: Targets,
+    access: Access,
+}
+
+/// A write whose marks have been placed.
+struct Running {
+    write: write::Write,
+    /// The commit may come after the function has returned.
+    is_open: bool,
 }
 
 /// Where a `#[put]` may store, as established before its body.
 struct Destination {
-    key: Name,
-    tags: Vec<Name>,
+    key: RawKey,
+    tags: Vec<RawKey>,
     versions: Vec<TagVersion>,
 }
 
@@ -39,104 +78,158 @@ impl Write {
         let Some(cache) = cache.cloned().or_else(Cache::current) else {
             panic!("this write cannot evict: {}", Error::NotInstalled);
         };
-        Self { marks: cache.engine.map(|engine| Box::new(Marks::new(engine, targets))) }
+        Self { cache, targets, access: Access::Pool }
     }
 
     /// Through anything but a pool, the commit may come after the function returns.
-    pub fn through(mut self, access: Access) -> Self {
-        if let Some(marks) = &mut self.marks {
-            marks.lingers |= access != Access::Pool;
-        }
-        self
+    pub fn through(self, access: Access) -> Self {
+        Self { access: access.max(self.access), ..self }
     }
 
     /// `late` adds the targets that only the result names.
     ///
     /// # Errors
     /// Only the body's.
-    pub async fn evict<T, E>(
+    pub async fn evict<T, E, H>(
         self,
+        holder: Holder<E, H>,
         body: Pin<&mut impl Future<Output = Result<T, E>>>,
         late: impl FnOnce(&T, &mut Targets),
     ) -> Result<T, E> {
-        let Some(mut marks) = self.marks else {
-            return body.await;
-        };
-        place(&mut marks).await;
-        let output = marks.context().around(body).await?;
-        finish(*marks, |targets| late(&output, targets), None).await;
-        Ok(output)
+        let Some(engine) = self.cache.engine() else { return body.await };
+        let running = Running::begin(engine, self.targets, self.access, holder.can_hold).await;
+        let context = running.context();
+        running.run(context, holder, body, late, |_, _| None).await
     }
 
     /// Evicts `key` like any other, and leaves the returned value there if that is safe.
     ///
     /// # Errors
     /// Only the body's.
-    pub async fn put<V: Value, E>(
-        self,
+    pub async fn put<V: Value, E, H>(
+        mut self,
         storing: Storing<V>,
-        key: &Key,
-        tags: &[Key],
+        (key, tags): (&Key, &[Key]),
+        holder: Holder<E, H>,
         body: Pin<&mut impl Future<Output = Result<V, E>>>,
         late: impl FnOnce(&V, &mut Targets),
     ) -> Result<V, E> {
-        let Some(mut marks) = self.marks else {
-            return body.await;
-        };
-        let destination = place_for_put(&mut marks, key, tags, storing.tag_life()).await;
-        let mut context = marks.context();
-        context.stored_body = Some(StoredBody { began: Instant::now(), lease: None });
-        let value = context.around(body).await?;
-        let put = destination
-            .and_then(|destination| destination.put(&storing, key, &value, &marks.engine));
-        finish(*marks, |targets| late(&value, targets), put).await;
-        Ok(value)
+        let Some(engine) = self.cache.engine() else { return body.await };
+        self.targets.key(key);
+        let destination =
+            Destination::establish(engine, self.access, key, tags, storing.tag_life());
+        let running = Running::begin(engine, self.targets, self.access, holder.can_hold);
+        let (running, destination) = join(running, destination).await;
+        let mut context = running.context();
+        if destination.is_some() {
+            context.stored_body = Some(StoredBody { began: Instant::now(), lease: None });
+        }
+        let put = |value: &V, engine: &Engine| destination?.put(&storing, key, value, engine);
+        running.run(context, holder, body, late, put).await
     }
 }
 
-// These are boxed, so that they add little to the size and the compile time of each function.
+// The futures below are boxed, so that they add little to each function's size and compile time.
 
-fn place(marks: &mut Marks) -> BoxFuture<'_, ()> {
-    marks.place().boxed()
-}
-
-fn place_for_put<'a>(
-    marks: &'a mut Marks,
-    key: &'a Key,
-    tags: &'a [Key],
-    tag_life: Duration,
-) -> BoxFuture<'a, Option<Destination>> {
-    let mut target = Targets::default();
-    target.key(key);
-    marks.add(target);
-    let engine = marks.engine.clone();
-    let may_store = !marks.lingers && Context::with(|context| context.reads != Reads::Uncached);
-    let destination = async move {
-        let key = name::of_key(key).filter(|_| may_store)?;
-        let names: Vec<_> = tags.iter().map(name::of_tag).collect::<Option<_>>()?;
-        let mut tags = Tags::new(names.iter());
-        let reply = engine.store.run(tags.claims(&engine.store, tag_life, false).collect()).await;
-        tags.establish(reply.answers.into_iter(), &engine.store).await;
-        Some(Destination { key, versions: tags.versions(&names).ok()?, tags: names })
-    };
-    futures_util::future::join(marks.place(), destination)
-        .map(|((), destination)| destination)
+impl Running {
+    fn begin(
+        engine: &Arc<Engine>,
+        targets: Targets,
+        access: Access,
+        can_await_failure: bool,
+    ) -> BoxFuture<'static, Box<Self>> {
+        let (engine, scope) = (engine.clone(), Context::with(Context::write_scope));
+        let is_open = access != Access::Pool && scope.transaction.is_none();
+        async move {
+            if is_open {
+                uncommitted::note_write();
+            }
+            let write =
+                write::Write::begin(engine, scope, targets.known, targets.blind_filters).await;
+            if !can_await_failure {
+                // A body that commits and then fails must not return within the window either.
+                write.wait_out_window().await;
+            }
+            Box::new(Self { write, is_open })
+        }
         .boxed()
-}
+    }
 
-/// What Redis does not confirm is logged and queued: the write itself has succeeded.
-fn finish(
-    mut marks: Marks,
-    late: impl FnOnce(&mut Targets),
-    put: Option<Put>,
-) -> BoxFuture<'static, ()> {
-    let mut targets = Targets::default();
-    late(&mut targets);
-    marks.add(targets);
-    marks.finish(put).map(drop).boxed()
+    /// The context for the body, in which reading a marked key does not wait for the mark.
+    fn context(&self) -> Context {
+        Context::changed(|context| {
+            context.is_in_write = true;
+            context.add_busy(self.write.keys().cloned().collect());
+        })
+    }
+
+    async fn run<T, E, H>(
+        self: Box<Self>,
+        context: Context,
+        Holder { hold, restore, .. }: Holder<E, H>,
+        body: Pin<&mut impl Future<Output = Result<T, E>>>,
+        late: impl FnOnce(&T, &mut Targets),
+        put: impl FnOnce(&T, &Engine) -> Option<Put>,
+    ) -> Result<T, E> {
+        let outcome = match context.around(body).await.map_err(hold) {
+            Ok(value) => Ok(value),
+            Err(Ok(held)) => Err(held),
+            Err(Err(error)) => {
+                let ending = self.ending(Ending::Failed);
+                self.write.fail_unawaited(ending);
+                return Err(error);
+            }
+        };
+        let mut targets = Targets::default();
+        let finished = if let Ok(value) = &outcome {
+            late(value, &mut targets);
+            let put = put(value, self.write.engine());
+            self.finish(Ending::Committed, targets, put)
+        } else {
+            self.finish(Ending::Failed, targets, None)
+        };
+        finished.await;
+        outcome.map_err(restore)
+    }
+
+    /// What Redis does not confirm is logged and queued, and is no error of the function.
+    fn finish(self, of_body: Ending, late: Targets, put: Option<Put>) -> BoxFuture<'static, ()> {
+        let ending = self.ending(of_body);
+        self.write.finish(ending, late.known, put).map(drop).boxed()
+    }
+
+    fn ending(&self, of_body: Ending) -> Ending {
+        if self.is_open {
+            uncommitted::note_write();
+            return Ending::Open;
+        }
+        of_body
+    }
 }
 
 impl Destination {
+    /// `None` if the put may only evict.
+    fn establish<'a>(
+        engine: &'a Engine,
+        access: Access,
+        key: &'a Key,
+        tags: &'a [Key],
+        tag_life: Duration,
+    ) -> BoxFuture<'a, Option<Self>> {
+        let may_store =
+            access == Access::Pool && Context::with(|context| context.reads != Reads::Uncached);
+        async move {
+            let key = raw_key::of_key(key).filter(|_| may_store)?;
+            let names: Vec<_> = tags.iter().map(raw_key::of_tag).collect::<Option<_>>()?;
+            let mut tags = Tags::new(names.iter());
+            let claims = tags.claims(engine.store.now(), tag_life, false).collect();
+            let reply = engine.store.run(claims).await;
+            tags.establish(reply.answers.into_iter(), &*engine.store).await;
+            Some(Self { key, versions: tags.versions(&names).ok()?, tags: names })
+        }
+        .boxed()
+    }
+
     fn put<V: Value>(
         self,
         storing: &Storing<V>,
@@ -144,20 +237,13 @@ impl Destination {
         value: &V,
         engine: &Engine,
     ) -> Option<Put> {
-        let counters = engine.templates.counters(storing.template);
+        let (counters, now) = (engine.templates.counters(storing.template), engine.store.now());
         let draft = storing.prepare(value, self.tags.len(), engine, &counters).draft?;
         Some(Put {
             key: self.key,
-            tag_extensions: tags::extensions(&self.tags, &self.versions, draft.life, &engine.store)
-                .collect(),
-            step: MarkStep::Put {
-                life: draft.life.kept,
-                bytes: draft.seal(
-                    engine.store.now(),
-                    key.fingerprint(storing.fingerprint),
-                    &self.versions,
-                ),
-            },
+            tag_extensions: tags::extensions(&self.tags, &self.versions, draft.life, now).collect(),
+            life: draft.life.kept,
+            bytes: draft.seal(now, key.fingerprint(storing.fingerprint), &self.versions),
         })
     }
 }

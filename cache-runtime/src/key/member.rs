@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::{Key, Tuples};
 
 /// A Bloom member: the hash of a value's key text, so `7_i32`, `7_u64` and `ShopId(7)` agree.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 pub struct Member(pub(crate) u128);
 
 impl Member {

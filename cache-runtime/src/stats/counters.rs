@@ -8,10 +8,8 @@ use crossbeam_utils::CachePadded;
 use thread_local::ThreadLocal;
 
 use super::TemplateStats;
-use crate::forecast::Forecast;
-use crate::local::AnyValue;
-use crate::read_mostly::ReadMostly;
-use crate::throttle::Throttle;
+use crate::base::read_mostly::ReadMostly;
+use crate::base::throttle::Throttle;
 
 /// In the order of [`TemplateStats::NAMES`].
 #[derive(Clone, Copy)]
@@ -25,11 +23,13 @@ pub(crate) enum Event {
     Refused,
     BloomRejection,
     Error,
+    Uncached,
+    ForeignKey,
 }
 
 const EVENTS: usize = TemplateStats::NAMES.len();
 
-/// What one template's calls have done: for reports, and to steer its next lookups and warnings.
+/// What one template's calls have done, and when they last warned of it.
 pub(crate) struct Counters {
     pub(crate) template: &'static str,
     /// Each thread writes only its own, which needs no locked instruction. A new thread carries on
@@ -37,7 +37,7 @@ pub(crate) struct Counters {
     counts: ThreadLocal<CachePadded<[AtomicU64; EVENTS]>>,
     #[cfg(feature = "metrics")]
     metrics: [metrics::Counter; EVENTS],
-    pub(crate) forecast: Forecast,
+    pub(crate) foreign_key_log: Throttle,
     pub(crate) refusal_log: Throttle,
     pub(crate) refresh_log: Throttle,
     pub(crate) slow_load_log: Throttle,
@@ -52,7 +52,7 @@ impl Counters {
             metrics: TemplateStats::NAMES.map(
                 |name| metrics::counter!(format!("cache_{name}_total"), "template" => template),
             ),
-            forecast: Forecast::default(),
+            foreign_key_log: Throttle::for_logs(),
             refusal_log: Throttle::for_logs(),
             refresh_log: Throttle::for_logs(),
             slow_load_log: Throttle::new(10, std::time::Duration::from_mins(1)),
@@ -68,9 +68,9 @@ impl Counters {
     }
 
     #[inline]
-    pub(crate) fn count_result(&self, event: Event, value: &AnyValue) {
+    pub(crate) fn count_hit(&self, event: Event, is_empty: bool) {
         self.count(event);
-        if value.is_empty {
+        if is_empty {
             self.count(Event::Empty);
         }
     }
@@ -89,6 +89,8 @@ impl Counters {
             refused: total(Event::Refused),
             bloom_rejections: total(Event::BloomRejection),
             errors: total(Event::Error),
+            uncached: total(Event::Uncached),
+            foreign_keys: total(Event::ForeignKey),
         }
     }
 }

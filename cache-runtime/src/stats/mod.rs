@@ -6,23 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 pub(crate) use self::counters::{Counters, Event, Templates};
-
-/// How a cache is working right now.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Mode {
-    /// It caches nothing.
-    #[default]
-    Disabled,
-    /// Entries live in this process.
-    Memory,
-    /// Redis pushes changes, so the local tier is on.
-    Tracking,
-    /// Redis does not push changes: the local tier is off, and waiters retry with a backoff.
-    Polling,
-    /// There is no usable connection, so calls run their bodies.
-    Unavailable,
-}
+use crate::store::Mode;
 
 /// A snapshot from [`Cache::stats`](crate::Cache::stats). It prints as a table.
 #[derive(Clone, Debug, Default)]
@@ -64,6 +48,11 @@ pub struct TemplateStats {
     pub bloom_rejections: u64,
     /// Reads and stores that Redis failed. The body's own errors do not count.
     pub errors: u64,
+    /// Calls that skipped the cache: in a transaction, in `bypass(..)`, after an uncommitted write,
+    /// inside their own key's load or write, or with a key that cannot be rendered.
+    pub uncached: u64,
+    /// Calls that ran their bodies because another program's data is at their key.
+    pub foreign_keys: u64,
 }
 
 impl Stats {
@@ -75,7 +64,7 @@ impl Stats {
 }
 
 impl TemplateStats {
-    const NAMES: [&str; 9] = [
+    const NAMES: [&str; 11] = [
         "local_hits",
         "redis_hits",
         "stale_hits",
@@ -85,6 +74,8 @@ impl TemplateStats {
         "refused",
         "bloom_rejections",
         "errors",
+        "uncached",
+        "foreign_keys",
     ];
 
     fn counts(self) -> [u64; Self::NAMES.len()] {
@@ -98,6 +89,8 @@ impl TemplateStats {
             self.refused,
             self.bloom_rejections,
             self.errors,
+            self.uncached,
+            self.foreign_keys,
         ]
     }
 }

@@ -3,87 +3,95 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::ready;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
+use smallvec::SmallVec;
 
-use super::{Action, Answer, BloomStep, Change, MarkStep, Op, Outcome, Reply, Steps};
-use crate::bloom::Layout;
-use crate::entry::{Kind, Stamp};
-use crate::local::Local;
-use crate::name::{self, Name};
-use crate::time::{Instant, StoreTime};
+use super::{
+    Action, Answer, Change, FilterAction, Listener, MarkAction, Mode, Outcome, PendingReply, Reply,
+    Step, Steps, Store, StoreError,
+};
+use crate::base::time::{Instant, StoreTime};
+use crate::format::filter::{self, Layout};
+use crate::format::mark::{self, Mark, Slot};
+use crate::format::raw_key::{self, RawKey};
+use crate::format::stamp::Stamp;
 
 const RECORD_OVERHEAD: usize = 200;
 
 pub(crate) struct MemoryStore {
-    records: Mutex<Cache<Name, Record, ByBytes>>,
-    local: Arc<Local>,
+    records: Mutex<Cache<RawKey, Record, ByBytes>>,
+    listener: Arc<dyn Listener>,
     opened: Instant,
 }
 
 struct Record {
     bytes: Vec<u8>,
     expires: StoreTime,
-    mark: Mark,
-}
-
-#[derive(Default)]
-struct Mark {
-    writers: Vec<(Stamp, StoreTime)>,
-    was_shared: bool,
 }
 
 #[derive(Clone)]
 struct ByBytes;
 
-impl Weighter<Name, Record> for ByBytes {
-    fn weight(&self, key: &Name, record: &Record) -> u64 {
+impl Weighter<RawKey, Record> for ByBytes {
+    fn weight(&self, key: &RawKey, record: &Record) -> u64 {
         (RECORD_OVERHEAD + key.len() + record.bytes.capacity()) as u64
     }
 }
 
 impl MemoryStore {
-    pub(crate) fn new(bytes: usize, local: Arc<Local>) -> Self {
+    pub(crate) fn new(bytes: usize, listener: Arc<dyn Listener>) -> Self {
         let records = Cache::with_weighter(bytes as u64, ByBytes);
-        Self { records: Mutex::new(records), local, opened: Instant::now() }
+        Self { records: Mutex::new(records), listener, opened: Instant::now() }
     }
 
-    pub(super) fn now(&self) -> StoreTime {
+    fn answer(&self, step: Step) -> Answer {
+        let mut records = self.records.lock();
+        let mut keyspace =
+            Keyspace { records: &mut records, listener: &*self.listener, now: self.now() };
+        let outcome = keyspace.apply(&step.key, step.action);
+        // Still under the lock, so no change falls between the step and its watch.
+        Answer { outcome, watch: step.track.then(|| self.listener.watch(&step.key)) }
+    }
+}
+
+impl Store for MemoryStore {
+    fn run(&self, steps: Steps) -> PendingReply {
+        let sent = Instant::now();
+        ready(Reply::new(steps.into_iter().map(|step| self.answer(step)).collect(), sent)).boxed()
+    }
+
+    fn scan(&self) -> BoxStream<'_, Result<Vec<RawKey>, StoreError>> {
+        let keys = self.records.lock().iter().map(|(key, _)| key.clone()).collect();
+        stream::iter([Ok(keys)]).boxed()
+    }
+
+    fn now(&self) -> StoreTime {
         StoreTime(u64::try_from(self.opened.elapsed().as_millis()).unwrap_or(u64::MAX))
     }
 
-    pub(super) fn keys(&self) -> Vec<Name> {
-        self.records.lock().iter().map(|(key, _)| key.clone()).collect()
-    }
-
-    pub(super) fn run(&self, ops: Steps) -> Reply {
-        let sent = Instant::now();
-        let answer = |op: Op| {
-            let mut records = self.records.lock();
-            let mut keyspace =
-                Keyspace { records: &mut records, local: &self.local, now: self.now() };
-            let outcome = keyspace.apply(&op.key, op.action);
-            // Still under the lock, so no change falls between the step and its watch.
-            Answer { outcome, watch: op.track.then(|| self.local.watches.watch(&op.key)) }
-        };
-        Reply::new(ops.into_iter().map(answer).collect(), sent)
+    fn mode(&self) -> Mode {
+        Mode::Memory
     }
 }
 
 /// The records at one moment.
 struct Keyspace<'a> {
-    records: &'a mut Cache<Name, Record, ByBytes>,
-    local: &'a Local,
+    records: &'a mut Cache<RawKey, Record, ByBytes>,
+    listener: &'a dyn Listener,
     now: StoreTime,
 }
 
 impl Keyspace<'_> {
-    fn apply(&mut self, key: &Name, action: Action) -> Outcome {
+    fn apply(&mut self, key: &RawKey, action: Action) -> Outcome {
         match (action, self.get(key)) {
             (Action::Get | Action::Claim { .. }, Some(bytes)) => Outcome::Found(bytes.to_vec()),
             (Action::Get, None) => Outcome::Absent,
-            (Action::Claim { head, life, .. }, None) => self.set(key, head.to_vec(), Some(life)),
+            (Action::Claim { head, life }, None) => self.set(key, head.to_vec(), Some(life)),
             (Action::Swap { expected, change }, current) => {
                 let current = current.unwrap_or_default();
                 if current.starts_with(&expected) && current.is_empty() == expected.is_empty() {
@@ -92,81 +100,107 @@ impl Keyspace<'_> {
                     Outcome::Rejected
                 }
             }
-            (Action::Mark { writer, step }, _) => self.mark(key, writer, step),
-            (Action::Bloom(step), _) => self.bloom(key, step),
+            (Action::Mark { writer, action }, _) => self.mark(key, writer, action),
+            (Action::Filter(action), _) => self.filter(key, action),
         }
     }
 
-    fn change(&mut self, key: &Name, change: Change) -> Outcome {
+    fn change(&mut self, key: &RawKey, change: Change) -> Outcome {
         match change {
             Change::Set { bytes, life } => return self.set(key, bytes, life),
             Change::Patch { head, life } => {
                 if let Some(mut record) = self.records.get_mut(key) {
                     record.bytes[..head.len()].copy_from_slice(&head);
-                    record.expires = record.expires.max(self.now.after(life));
+                    record.expires = life.map_or(record.expires, |life| self.now.after(life));
                 }
-                self.local.changed(key);
+                self.listener.changed(key);
             }
             Change::Delete => drop(self.take(key)),
         }
         Outcome::Applied
     }
 
-    fn mark(&mut self, key: &Name, writer: Stamp, step: MarkStep) -> Outcome {
-        let is_member = self.records.peek(key).is_some_and(|record| {
-            record.mark.writers.iter().any(|(stamp, lapses)| *stamp == writer && self.now < *lapses)
+    /// The twin of `redis/scripts/mark.lua`.
+    fn mark(&mut self, key: &RawKey, writer: Stamp, action: MarkAction) -> Outcome {
+        let now = self.now;
+        let found = self.get(key).and_then(Mark::parse);
+        let existed = found.is_some();
+        let mut mark = found.unwrap_or(Mark {
+            is_shared: false,
+            began: now,
+            held_until: StoreTime::default(),
+            slots: SmallVec::new(),
         });
-        if !is_member && !matches!(step, MarkStep::Join(_)) {
-            return Outcome::Rejected;
-        }
-        let mut mark = self.take(key).map(|record| record.mark).unwrap_or_default();
-        mark.writers.retain(|(stamp, lapses)| *stamp != writer && self.now < *lapses);
-        mark.was_shared |= !mark.writers.is_empty();
-        match step {
-            MarkStep::Join(life) | MarkStep::Renew(life) => {
-                mark.writers.push((writer, self.now.after(life)));
+        mark.slots.retain(|slot| now < slot.lapses);
+        let own = mark.slots.iter().position(|slot| slot.token == writer);
+        let mut outcome = Outcome::Applied;
+        match (action, own) {
+            (MarkAction::Join(life) | MarkAction::Renew(life), Some(own)) => {
+                mark.slots[own].lapses = mark.slots[own].lapses.max(now.after(life));
             }
-            MarkStep::Put { bytes, life } if !mark.was_shared => return self.set(key, bytes, life),
-            MarkStep::Put { .. } | MarkStep::Leave => {}
+            (MarkAction::Join(life), None) => {
+                mark.is_shared = existed;
+                if let Some(last) = mark.slots.get_mut(mark::SLOTS - 1) {
+                    (last.writers, last.lapses) =
+                        (last.writers + 1, last.lapses.max(now.after(life)));
+                    outcome = Outcome::JoinedAs(last.token);
+                } else {
+                    mark.slots.push(Slot { token: writer, writers: 1, lapses: now.after(life) });
+                }
+            }
+            (MarkAction::Put { bytes, life }, Some(_)) if !mark.is_shared => {
+                return self.set(key, bytes, life);
+            }
+            (MarkAction::Put { .. } | MarkAction::Leave, Some(own)) => mark.slots[own].writers -= 1,
+            (MarkAction::Hold(life), own) => {
+                (mark.is_shared, mark.held_until) = (true, mark.held_until.max(now.after(life)));
+                match own {
+                    Some(own) => mark.slots[own].writers -= 1,
+                    None => outcome = Outcome::Rejected,
+                }
+            }
+            (_, None) => return Outcome::Rejected,
         }
-        if let Some(expires) = mark.writers.iter().map(|(_, lapses)| *lapses).max() {
-            let bytes = Stamp::new(Kind::Mark).0.to_vec();
-            self.records.insert(key.clone(), Record { bytes, expires, mark });
+        mark.slots.retain(|slot| slot.writers > 0);
+        let ends = mark.slots.iter().map(|slot| slot.lapses).fold(mark.held_until, Ord::max);
+        if now < ends {
+            self.set(key, mark.to_bytes(), Some(now.until(ends)));
+        } else {
+            self.take(key);
         }
-        Outcome::Applied
+        outcome
     }
 
-    fn bloom(&mut self, live: &Name, step: BloomStep) -> Outcome {
-        match step {
-            BloomStep::Test(members) => {
+    /// The twin of `redis/scripts/bloom.lua`.
+    fn filter(&mut self, live: &RawKey, action: FilterAction) -> Outcome {
+        match action {
+            FilterAction::Test(members) => {
                 let bitmap = self.get(live).unwrap_or_default();
-                Layout::of(bitmap).map_or(Outcome::Absent, |layout| {
+                let unusable =
+                    if filter::is_in_doubt(bitmap) { Outcome::Rejected } else { Outcome::Absent };
+                Layout::of(bitmap).map_or(unusable, |layout| {
                     let verdict = |member| b'0' + u8::from(layout.contains(bitmap, member));
                     Outcome::Found(members.into_iter().map(verdict).collect())
                 })
             }
-            BloomStep::Insert(members) => {
-                for key in [live, &name::next_of(live)] {
-                    if let Some(mut record) = self.records.get_mut(key)
-                        && let Some(layout) = Layout::of(&record.bytes)
-                    {
-                        record.bytes.resize(layout.len(), 0);
-                        for member in &members {
-                            layout.insert(&mut record.bytes, *member);
-                        }
-                    }
+            FilterAction::Insert(members) => self.update_filters(live, |bitmap, layout| {
+                bitmap.resize(layout.len(), 0);
+                for member in &members {
+                    layout.insert(bitmap, *member);
                 }
-                Outcome::Applied
+            }),
+            FilterAction::Doubt => {
+                self.update_filters(live, |bitmap, _| filter::put_in_doubt(bitmap))
             }
-            BloomStep::Upload { rebuild, offset, bytes } => {
+            FilterAction::Upload { rebuild, offset, bytes } => {
                 self.take_upload(live, rebuild, offset).map_or(Outcome::Rejected, |mut upload| {
                     upload.extend(bytes);
-                    self.set(&name::upload_of(live), upload, Some(Layout::UPLOAD_LIFE))
+                    self.set(&raw_key::upload_of(live), upload, Some(Layout::UPLOAD_LIFE))
                 })
             }
-            BloomStep::Publish { rebuild, length } => {
+            FilterAction::Publish { rebuild, length } => {
                 self.take_upload(live, rebuild, length).map_or(Outcome::Rejected, |mut bitmap| {
-                    let inserts = self.take(&name::next_of(live)).map(|record| record.bytes);
+                    let inserts = self.take(&raw_key::next_of(live)).map(|record| record.bytes);
                     for (byte, inserted) in bitmap.iter_mut().zip(inserts.unwrap_or_default()) {
                         *byte |= inserted;
                     }
@@ -177,27 +211,39 @@ impl Keyspace<'_> {
         }
     }
 
-    fn take_upload(&mut self, live: &Name, rebuild: Stamp, length: usize) -> Option<Vec<u8>> {
-        self.get(&name::next_of(live)).filter(|next| next.starts_with(&rebuild.0))?;
-        let upload = self.take(&name::upload_of(live)).filter(|_| length > 0);
+    /// Changes the live filter, and the one that is being built.
+    fn update_filters(&mut self, live: &RawKey, update: impl Fn(&mut Vec<u8>, Layout)) -> Outcome {
+        for key in [live, &raw_key::next_of(live)] {
+            if let Some(mut record) = self.records.get_mut(key)
+                && let Some(layout) = Layout::of(&record.bytes)
+            {
+                update(&mut record.bytes, layout);
+            }
+        }
+        Outcome::Applied
+    }
+
+    fn take_upload(&mut self, live: &RawKey, rebuild: Stamp, length: usize) -> Option<Vec<u8>> {
+        self.get(&raw_key::next_of(live)).filter(|next| next.starts_with(&rebuild.0))?;
+        let upload = self.take(&raw_key::upload_of(live)).filter(|_| length > 0);
         Some(upload.map(|record| record.bytes).unwrap_or_default())
             .filter(|bytes| bytes.len() == length)
     }
 
-    fn get(&self, key: &Name) -> Option<&[u8]> {
+    fn get(&self, key: &RawKey) -> Option<&[u8]> {
         let record = self.records.get(key).filter(|record| self.now < record.expires)?;
         Some(&record.bytes)
     }
 
-    fn set(&mut self, key: &Name, bytes: Vec<u8>, life: Option<Duration>) -> Outcome {
+    fn set(&mut self, key: &RawKey, bytes: Vec<u8>, life: Option<Duration>) -> Outcome {
         let expires = life.map_or(StoreTime::NEVER, |life| self.now.after(life));
-        self.records.insert(key.clone(), Record { bytes, expires, mark: Mark::default() });
-        self.local.changed(key);
+        self.records.insert(key.clone(), Record { bytes, expires });
+        self.listener.changed(key);
         Outcome::Applied
     }
 
-    fn take(&mut self, key: &Name) -> Option<Record> {
-        self.local.changed(key);
+    fn take(&mut self, key: &RawKey) -> Option<Record> {
+        self.listener.changed(key);
         let (_, record) = self.records.remove(key)?;
         (self.now < record.expires).then_some(record)
     }

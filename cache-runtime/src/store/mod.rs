@@ -1,111 +1,87 @@
-//! Where entries live. A store holds no policy, so the protocol is the same on both.
+//! Where entries live. A store runs atomic steps and announces changes; it holds no policy.
 
-mod memory;
-mod op;
+mod lease;
+pub(crate) mod memory;
 pub(crate) mod redis;
+mod step;
+mod watch;
 
-use futures_util::future::ready;
-use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
+use futures_util::stream::BoxStream;
 use tokio::runtime::Handle;
 
-pub(crate) use self::memory::MemoryStore;
-pub(crate) use self::op::{
-    Action, Answer, Answers, BloomStep, Change, Expect, Fault, MarkStep, Op, Outcome, Reply, Steps,
+pub(crate) use self::lease::Lease;
+pub(crate) use self::step::{
+    Action, Answer, Change, FilterAction, MarkAction, Outcome, Reply, Step, Steps,
 };
-pub(crate) use self::redis::Express;
-use self::redis::RedisStore;
-use crate::Mode;
-use crate::name::Name;
-use crate::time::{Instant, StoreTime, WINDOW};
+pub(crate) use self::watch::{Listener, Watch, Watches};
+pub(crate) use crate::base::store_error::StoreError;
+use crate::base::time::{Instant, StoreTime, WINDOW};
+use crate::format::raw_key::RawKey;
 
-pub(crate) enum Store {
-    Memory(Box<MemoryStore>),
-    Redis(RedisStore),
+/// How a cache is working right now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// It caches nothing.
+    #[default]
+    Disabled,
+    /// Entries live in this process.
+    Memory,
+    /// Redis pushes changes, so the process can keep local copies.
+    Tracking,
+    /// Redis does not push changes: there are no local copies, and waiters retry with a backoff.
+    Polling,
+    /// There is no usable connection, so calls run their bodies.
+    Unavailable,
 }
 
-impl Store {
-    /// Runs independent steps in one round trip. It may begin before the future is polled.
-    pub(crate) fn run(&self, ops: Steps) -> impl Future<Output = Reply> {
-        match self {
-            _ if ops.is_empty() => ready(Reply::new(Answers::new(), Instant::now())).left_future(),
-            Self::Memory(store) => ready(store.run(ops)).left_future(),
-            Self::Redis(store) => store.run(ops).right_future(),
-        }
-    }
+pub(crate) type PendingReply = BoxFuture<'static, Reply>;
 
-    /// A way to have these steps on the wire at once, for a caller that need not await their reply.
-    pub(crate) fn express(&self, ops: &[Op]) -> Option<Express> {
-        match self {
-            Self::Memory(_) => None,
-            Self::Redis(store) => store.express(ops),
-        }
-    }
+pub(crate) trait Store: Send + Sync {
+    /// Starts independent steps, which go on whether or not the future is polled. Only claims may
+    /// be left out once it is dropped.
+    fn run(&self, steps: Steps) -> PendingReply;
 
-    pub(crate) async fn run_one(&self, op: Op) -> Result<Outcome, Fault> {
-        match self.run([op].into()).await.outcomes().next() {
-            Some(Outcome::Failed(fault)) => Err(fault),
-            outcome => Ok(outcome.expect("every step is answered")),
-        }
-    }
-
-    /// Sends steps without waiting for them, for drop guards.
-    pub(crate) fn send(&self, ops: Steps) {
-        match self {
-            Self::Memory(store) => drop(store.run(ops)),
-            Self::Redis(store) => store.send(ops),
-        }
+    /// Like `run`, but first resolves when the steps have left the process, so that the caller can
+    /// return and leave the reply to another task.
+    fn submit(&self, steps: Steps) -> BoxFuture<'static, PendingReply> {
+        self.run(steps).map(|reply| ready(reply).boxed()).boxed()
     }
 
     /// Every key under the prefix, a page at a time.
-    pub(crate) fn scan(&self) -> BoxStream<'_, Result<Vec<Name>, Fault>> {
-        match self {
-            Self::Memory(store) => stream::iter([Ok(store.keys())]).boxed(),
-            Self::Redis(store) => store.scan(),
-        }
+    fn scan(&self) -> BoxStream<'_, Result<Vec<RawKey>, StoreError>>;
+
+    fn now(&self) -> StoreTime;
+
+    fn mode(&self) -> Mode;
+
+    /// Waits until the first attempt to connect has ended, one way or the other.
+    fn first_attempt(&self) -> BoxFuture<'_, ()> {
+        ready(()).boxed()
     }
 
-    pub(crate) fn now(&self) -> StoreTime {
-        match self {
-            Self::Memory(store) => store.now(),
-            Self::Redis(store) => store.now(),
-        }
+    /// Where the cache's background tasks run. By default that is the caller's runtime, so that
+    /// they follow its clock when a test pauses it.
+    fn runtime(&self) -> Option<Handle> {
+        Handle::try_current().ok()
     }
 
     /// Waits until a window has passed since `confirmed`.
-    pub(crate) async fn wait_out_window(&self, confirmed: Instant) {
-        let rest = move || WINDOW.saturating_sub(confirmed.elapsed());
-        // Tokio's timer adds up to 2 ms, but only it follows a test's paused clock.
-        if let Self::Redis(store) = self
-            && !rest().is_zero()
-        {
-            _ = store.runtime().spawn_blocking(move || std::thread::sleep(rest())).await;
-        }
-        if !rest().is_zero() {
-            tokio::time::sleep(rest()).await;
-        }
+    fn wait_out_window(&self, confirmed: Instant) -> BoxFuture<'static, ()> {
+        tokio::time::sleep_until(confirmed + WINDOW).boxed()
+    }
+}
+
+impl dyn Store {
+    pub(crate) async fn run_one(&self, step: Step) -> Result<Outcome, StoreError> {
+        let reply = self.run([step].into()).await;
+        reply.error().map_or_else(|| Ok(reply.outcomes().next().unwrap_or(Outcome::Absent)), Err)
     }
 
-    pub(crate) fn mode(&self) -> Mode {
-        match self {
-            Self::Memory(_) => Mode::Memory,
-            Self::Redis(store) => store.mode(),
-        }
-    }
-
-    /// Waits until the first attempt to connect has ended, one way or the other.
-    pub(crate) async fn first_attempt(&self) {
-        if let Self::Redis(store) = self {
-            store.first_attempt().await;
-        }
-    }
-
-    /// Where upkeep runs. Redis has a thread that busy callers cannot starve. The memory store
-    /// uses the caller's runtime, so that it follows a paused clock.
-    pub(crate) fn runtime(&self) -> Option<Handle> {
-        match self {
-            Self::Memory(_) => Handle::try_current().ok(),
-            Self::Redis(store) => Some(store.runtime()),
-        }
+    /// Starts steps whose reply nobody awaits, as from a drop guard.
+    pub(crate) fn send(&self, steps: Steps) {
+        drop(self.run(steps));
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cache_runtime::{Cache, cached, put};
 use cache_tests::shops::{
-    LONG, PAST_THE_WINDOW, listed_shop, put_shop, save_shop, shop, until_local,
+    LONG, PAST_THE_WINDOW, listed_shop, put_shop, remote_shop, save_shop, shop, until_local,
 };
 use cache_tests::{Db, Found, Linked, Server, connected, eventually, patient, soon, start};
 use futures_util::FutureExt;
@@ -183,4 +183,19 @@ async fn a_reader_whose_runtime_was_blocked_never_gets_the_old_value() {
         std::thread::sleep(PAST_THE_WINDOW);
         assert_eq!(cache.scope(shop(db, 1)).await, Ok(db.row(1)));
     }
+}
+
+#[tokio::test]
+async fn hits_do_not_go_on_reading_a_demoted_primary() {
+    let link = Linked::start().await;
+    for _ in 0..300 {
+        link.proxied.scope(remote_shop(link.db, 1)).await.unwrap();
+    }
+    // A primary that never answers, so the replica keeps its data.
+    let primary = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = primary.local_addr().unwrap().port().to_string();
+    link.server.run(&["REPLICAOF", "127.0.0.1", &port]);
+    let new = link.db.commit(1);
+    sleep(PAST_THE_WINDOW).await;
+    assert_eq!(link.proxied.scope(remote_shop(link.db, 1)).await, Ok(Some(new)));
 }

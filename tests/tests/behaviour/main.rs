@@ -9,7 +9,7 @@ mod bloom_safety;
 mod evictions;
 mod expiry;
 mod failing;
-mod forecasts;
+mod foreign_keys;
 mod lease;
 mod local;
 mod logical;

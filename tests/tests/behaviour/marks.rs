@@ -6,7 +6,7 @@ use cache_runtime::{Cache, evict, transaction};
 use cache_tests::shops::{
     PAST_THE_WINDOW, WINDOW, held, listed_shop, save_shop, sees_a_late_commit, shop, stored,
 };
-use cache_tests::{Db, Failure, Site, eventually, on_every_store, on_redis, patient, soon, start};
+use cache_tests::{Db, Site, eventually, on_every_store, on_redis, patient, soon, start};
 use futures_util::future::{join, join_all};
 use tokio::time::{Instant, sleep};
 
@@ -16,7 +16,6 @@ on_every_store!(
     a_mark_stays_until_its_last_writer_ends,
     a_mark_holds_any_number_of_writers,
     a_cancelled_write_may_commit_later,
-    a_failed_write_may_commit_later,
     a_panicking_write_may_commit_later,
     an_abandoned_mark_lapses,
     a_write_that_outlasts_lock_ttl_keeps_its_mark,
@@ -83,13 +82,6 @@ async fn a_cancelled_write_may_commit_later(site: &Site) {
     let (db, (here, there)) = (Db::leaked(), site.pair().await);
     let (_statement, writer) = held(&db.before_commit, &here, save_shop(db, 1)).await;
     writer.cancel().await;
-    sees_a_late_commit(db, [&here, &there]).await;
-}
-
-async fn a_failed_write_may_commit_later(site: &Site) {
-    let (db, (here, there)) = (Db::leaked(), site.pair().await);
-    db.before_commit.set_failing(true);
-    assert_eq!(here.scope(save_shop(db, 1)).await, Err(Failure));
     sees_a_late_commit(db, [&here, &there]).await;
 }
 

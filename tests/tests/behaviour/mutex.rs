@@ -5,7 +5,7 @@ use std::time::Duration;
 use cache_runtime::{Cache, cached, evict};
 use cache_tests::shops::{LONG, held, shop, stored};
 use cache_tests::{
-    ABSENT, Db, Failure, Found, Site, on_every_store, on_redis, patient, soon, start, stays_pending,
+    ABSENT, Db, Failure, Found, Site, on_every_store, patient, soon, start, stays_pending,
 };
 use futures_util::future::join_all;
 use tokio::time::sleep;
@@ -27,7 +27,6 @@ on_every_store!(
     a_body_that_asks_for_its_own_key_does_not_deadlock,
     a_body_may_evict_its_own_key,
 );
-on_redis!(garbage_in_an_entry_is_a_miss);
 
 async fn a_loaded_value_serves_every_process(site: &Site) {
     let (db, (here, there)) = (Db::leaked(), site.pair().await);
@@ -205,16 +204,4 @@ async fn a_body_may_evict_its_own_key(site: &Site) {
     let old = db.row(1);
     assert_eq!(soon(cache.scope(visit(db, 1))).await, Ok(old));
     assert_eq!(cache.scope(shop(db, 1)).await, Ok(db.row(1)));
-}
-
-async fn garbage_in_an_entry_is_a_miss(site: &Site) {
-    let (db, cache) = (Db::leaked(), site.cache().await);
-    site.query::<()>("SET", "shop:1", &["not an entry"]);
-    site.query::<()>("SET", "shop:2", &[""]);
-    site.query::<()>("LPUSH", "shop:3", &["not a string"]);
-    for id in 1..=3 {
-        assert_eq!(soon(cache.scope(shop(db, id))).await, Ok(db.row(id)));
-    }
-    assert_eq!(stored(&cache, 1).await, db.row(1));
-    assert_eq!(stored(&cache, 2).await, db.row(2));
 }

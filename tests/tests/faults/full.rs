@@ -39,7 +39,9 @@ fn hits_go_on_while_misses_are_not_stored() {
         }
         assert_eq!(here.stats().mode, Mode::Tracking);
         let unready = here.ready().await;
-        assert!(matches!(unready, Err(Error::Unavailable(cause)) if cause.contains("maxmemory")));
+        assert!(
+            matches!(unready, Err(Error::Unavailable(cause)) if cause.to_string().contains("maxmemory"))
+        );
         let events = logs.warnings("");
         assert!(matches!(&events[..], [event] if event.contains("full")), "{events:#?}");
 

@@ -117,7 +117,7 @@ impl Outage {
     async fn is_reported_once(self, Scene { db, here, .. }: &Scene, logs: &Logs) {
         let names_the_cause = |text: &str| text.to_lowercase().contains(self.cause());
         eventually(async || match here.ready().await {
-            Err(Error::Unavailable(cause)) => names_the_cause(&cause),
+            Err(Error::Unavailable(cause)) => names_the_cause(&cause.to_string()),
             other => panic!("`ready` gave {other:?}"),
         })
         .await;

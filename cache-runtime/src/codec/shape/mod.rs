@@ -20,7 +20,7 @@ use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Value, contain_panic};
-use crate::read_mostly::ReadMostly;
+use crate::base::read_mostly::ReadMostly;
 use probe::Probe;
 use sample::Samples;
 

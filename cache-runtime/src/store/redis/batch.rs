@@ -7,9 +7,9 @@ use tokio::sync::oneshot;
 
 use super::burst::burst;
 use super::exchange::{Exchange, Health};
-use crate::local::Lease;
-use crate::store::{Action, Answer, Op, Outcome, Reply, Steps};
-use crate::time::Instant;
+use crate::base::time::Instant;
+use crate::store::Lease;
+use crate::store::{Action, Answer, Outcome, Reply, Step, Steps};
 
 /// A round trip stops growing at these sizes, so that no script stalls Redis.
 const MOST_STEPS: usize = 256;
@@ -25,22 +25,21 @@ pub(super) enum Asker {
     Waiting(oneshot::Sender<Reply>),
     /// The caller has returned, and left this to deal with it.
     Gone(Box<dyn FnOnce(Reply) + Send>),
-    Nobody,
 }
 
 #[derive(Default)]
 pub(super) struct Batch {
-    ops: Vec<Op>,
+    ops: Vec<Step>,
     bytes: usize,
     /// Who asked for how many of the steps, in order.
     askers: Vec<(Asker, usize)>,
 }
 
-pub(super) fn weight(ops: &[Op]) -> usize {
-    ops.iter().map(Op::weight).sum()
+pub(super) fn weight(ops: &[Step]) -> usize {
+    ops.iter().map(Step::weight).sum()
 }
 
-pub(super) fn fits_one_trip(ops: &[Op]) -> bool {
+pub(super) fn fits_one_trip(ops: &[Step]) -> bool {
     ops.len() == 1 || (ops.len() <= MOST_STEPS && weight(ops) <= MOST_BYTES)
 }
 
@@ -90,10 +89,10 @@ impl Batch {
     }
 
     pub(super) async fn run(mut self, mut exchange: Exchange<'_>) -> Health {
-        let (tracks, watches) = (exchange.connection.tracks(), &exchange.shared.local.watches);
-        let watch = |op: &mut Op| {
-            op.limit_to(tracks);
-            op.track.then(|| watches.watch(&op.key))
+        let (tracks, listener) = (exchange.connection.tracks(), &exchange.shared.listener);
+        let watch = |op: &mut Step| {
+            op.track &= tracks;
+            op.track.then(|| listener.watch(&op.key))
         };
         let watches: Vec<_> = self.ops.iter_mut().map(watch).collect();
         let sent = Instant::now();
@@ -114,7 +113,6 @@ impl Batch {
             match asker {
                 Asker::Waiting(asker) => deliveries.push((asker, reply)),
                 Asker::Gone(then) => then(reply),
-                Asker::Nobody => {}
             }
         }
         let is_crowd = deliveries.len() > 1;
@@ -126,7 +124,7 @@ impl Batch {
         if is_crowd { burst(deliver) } else { deliver() }
     }
 
-    fn push(&mut self, op: Op) {
+    fn push(&mut self, op: Step) {
         self.bytes += op.weight();
         self.ops.push(op);
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use redis::{Cmd, Value};
 
-use crate::store::Fault;
-use crate::throttle::Throttle;
-use crate::time::{Instant, StoreTime};
+use crate::base::throttle::Throttle;
+use crate::base::time::{Instant, StoreTime};
+use crate::store::StoreError;
 
 pub(super) struct Clock {
     opened: Instant,
@@ -40,7 +40,7 @@ impl Clock {
 
     /// Redis read its clock between `sent` and now. The estimate moves only as far as that
     /// demands, so a slow reply does not disturb it.
-    pub(super) fn sample(&self, sent: Instant, reply: Value) -> Result<(), Fault> {
+    pub(super) fn sample(&self, sent: Instant, reply: Value) -> Result<(), StoreError> {
         let reply = reply.extract_error().map_err(|error| error.to_string())?;
         let (seconds, micros): (i64, i64) =
             redis::from_redis_value(reply).map_err(|error| error.to_string())?;

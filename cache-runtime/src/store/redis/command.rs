@@ -7,12 +7,13 @@ use redis::{Cmd, Value};
 use smallvec::{SmallVec, smallvec};
 
 use super::script::{BLOOM, CLAIM, FILL, MARK, Naming, SWAP};
-use crate::bloom::Layout;
-use crate::entry::Entry;
+use crate::base::time::millis;
+use crate::format::entry::Entry;
+use crate::format::filter::Layout;
+use crate::format::raw_key;
+use crate::format::stamp::Stamp;
 use crate::key::Member;
-use crate::name;
-use crate::store::{Action, BloomStep, Change, Expect, Fault, MarkStep, Op, Outcome};
-use crate::time::millis;
+use crate::store::{Action, Change, FilterAction, MarkAction, Outcome, Step, StoreError};
 
 /// The order is that of sending. A store precedes the release of a caller that was cancelled, and
 /// releases precede the claims that follow them. A claim's read precedes its write, so the winner
@@ -35,8 +36,6 @@ enum Family {
         track: bool,
     },
     Claim,
-    /// A claim and its read in one untracked command, which takes one key.
-    ClaimOrRead,
 }
 
 /// The steps that one command carries, by their places in the batch.
@@ -46,12 +45,11 @@ pub(super) struct Group {
 }
 
 /// A server that tracks is one real Redis. Anything else may be a cluster or a proxy, and gets one
-/// key per command. `is_primary` says that the server took a write within the last window; without
-/// that a claim must write, so that a demoted primary refuses it.
-pub(super) fn group(ops: &[Op], tracks: bool, is_primary: bool) -> Vec<Group> {
+/// key per command.
+pub(super) fn group(ops: &[Step], tracks: bool) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
     let mut add = |family, place: usize| {
-        let merges = tracks && !matches!(family, Family::Bloom | Family::ClaimOrRead);
+        let merges = tracks && family != Family::Bloom;
         let takes = |group: &&mut Group| {
             group.family == family
                 && (family != Family::BloomTest || ops[group.places[0]].key == ops[place].key)
@@ -61,12 +59,10 @@ pub(super) fn group(ops: &[Op], tracks: bool, is_primary: bool) -> Vec<Group> {
             None => groups.push(Group { family, places: smallvec![place] }),
         }
     };
-    for (place, Op { action, track, .. }) in ops.iter().enumerate() {
+    for (place, Step { action, track, .. }) in ops.iter().enumerate() {
         let read = Family::Read { track: *track };
         match action {
             Action::Get => add(read, place),
-            Action::Claim { expect: Expect::Entry, .. } if is_primary => add(read, place),
-            Action::Claim { expect: Expect::Gap, .. } if tracks => add(Family::ClaimOrRead, place),
             Action::Claim { .. } => {
                 add(read, place);
                 add(Family::Claim, place);
@@ -78,8 +74,8 @@ pub(super) fn group(ops: &[Op], tracks: bool, is_primary: bool) -> Vec<Group> {
             }
             Action::Swap { .. } => add(Family::Swap { track: *track }, place),
             Action::Mark { .. } => add(Family::Mark, place),
-            Action::Bloom(BloomStep::Test(_)) => add(Family::BloomTest, place),
-            Action::Bloom(_) => add(Family::Bloom, place),
+            Action::Filter(FilterAction::Test(_)) => add(Family::BloomTest, place),
+            Action::Filter(_) => add(Family::Bloom, place),
         }
     }
     groups.sort_by_key(|group| group.family);
@@ -98,20 +94,13 @@ impl Group {
 
     /// Whether only a primary answers this without an error.
     pub(super) fn needs_primary(&self) -> bool {
-        matches!(
-            self.family,
-            Family::Swap { .. }
-                | Family::Fill { .. }
-                | Family::Mark
-                | Family::Claim
-                | Family::ClaimOrRead
-        )
+        matches!(self.family, Family::Swap { .. } | Family::Fill { .. } | Family::Claim)
     }
 
-    pub(super) fn command(&self, ops: &[Op], prefix: &[u8], naming: Naming) -> Cmd {
+    pub(super) fn command(&self, ops: &[Step], prefix: &[u8], naming: Naming) -> Cmd {
         let ops = || self.places.iter().map(|place| &ops[*place]);
         let count = self.places.len();
-        let payload: usize = ops().map(Op::payload_len).sum();
+        let payload: usize = ops().map(Step::payload_len).sum();
         let mut command = Cmd::with_capacity(4 + 5 * count, 64 + 96 * count + payload);
         let mut scratch = SmallVec::<[u8; 128]>::new();
         let mut add_key = |command: &mut Cmd, key: &[u8]| {
@@ -121,26 +110,20 @@ impl Group {
             command.arg(&scratch[..]);
         };
         match (self.family, ops().next().map(|op| (&op.key, &op.action))) {
-            (
-                Family::Claim | Family::ClaimOrRead,
-                Some((key, Action::Claim { head, life, .. })),
-            ) if count == 1 => {
+            (Family::Claim, Some((key, Action::Claim { head, life, .. }))) if count == 1 => {
                 add_key(command.arg("SET"), key);
                 command.arg(&head[..]).arg("NX").arg("PX").arg(millis(*life));
-                if self.family == Family::ClaimOrRead {
-                    command.arg("GET");
-                }
                 return command;
             }
-            (_, Some((live, Action::Bloom(step)))) => {
+            (_, Some((live, Action::Filter(step)))) => {
                 BLOOM.start(&mut command, naming, 3);
-                for key in [live, &name::next_of(live), &name::upload_of(live)] {
+                for key in [live, &raw_key::next_of(live), &raw_key::upload_of(live)] {
                     add_key(&mut command, key);
                 }
-                bloom_arguments(&mut command, step, ops().flat_map(Op::members));
+                bloom_arguments(&mut command, step, ops().flat_map(Step::members));
                 return command;
             }
-            (Family::Claim | Family::ClaimOrRead, _) => CLAIM.start(&mut command, naming, count),
+            (Family::Claim, _) => CLAIM.start(&mut command, naming, count),
             (Family::Swap { .. }, _) => SWAP.start(&mut command, naming, count),
             (Family::Fill { .. }, _) => FILL.start(&mut command, naming, count),
             (Family::Mark, _) => MARK.start(&mut command, naming, count),
@@ -162,11 +145,12 @@ impl Group {
     /// Records the reply. A claim's outcome is made of two replies, the read's first.
     pub(super) fn settle(
         &self,
-        ops: &[Op],
+        ops: &[Step],
         reply: Value,
         outcomes: &mut [Outcome],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), StoreError> {
         let count = self.places.len();
+        let mut tokens = Vec::new();
         let verdicts: SmallVec<[u8; 16]> = match (self.family, reply) {
             (Family::Read { .. }, Value::Array(entries)) if entries.len() == count => {
                 for (place, entry) in self.places.iter().zip(entries) {
@@ -175,12 +159,6 @@ impl Group {
                 return Ok(());
             }
 
-            // A full Redis or another type. The claim is asked again, in the form that can tell.
-            (Family::ClaimOrRead, Value::ServerError(error))
-                if matches!(error.code(), "OOM" | "WRONGTYPE") =>
-            {
-                return Ok(());
-            }
             (Family::BloomTest, Value::Nil) => return Ok(()),
             (Family::BloomTest, Value::BulkString(verdicts)) => {
                 let mut verdicts = verdicts.into_iter();
@@ -191,9 +169,11 @@ impl Group {
                 }
                 return Ok(());
             }
-            (Family::ClaimOrRead, Value::BulkString(entry)) => {
-                outcomes[self.places[0]] = Outcome::Found(entry);
-                return Ok(());
+            (Family::BloomTest, Value::Int(0)) => smallvec![b'0'; count],
+            (Family::Mark, Value::BulkString(reply)) if reply.len() > count => {
+                let (verdicts, joined) = reply.split_at(count);
+                tokens = joined.as_chunks().0.iter().rev().copied().map(Stamp).collect();
+                verdicts.into()
             }
             (Family::Fill { .. }, Value::Array(rejected)) => {
                 let verdict = |index| b'1' - u8::from(rejected.contains(&Value::Int(index)));
@@ -203,9 +183,7 @@ impl Group {
             (Family::Claim, Value::ServerError(error)) if error.code() == "OOM" => {
                 smallvec![b'!'; count]
             }
-            (Family::Claim, Value::Okay)
-            | (Family::ClaimOrRead, Value::Nil)
-            | (Family::Bloom, Value::Int(1)) => smallvec![b'1'],
+            (Family::Claim, Value::Okay) | (Family::Bloom, Value::Int(1)) => smallvec![b'1'],
             (Family::Claim, Value::Nil) | (Family::Bloom, Value::Int(0)) => smallvec![b'0'],
             (_, Value::ServerError(error)) => return Err(error.to_string().into()),
             _ => return Err("the reply has an unexpected shape".into()),
@@ -214,6 +192,8 @@ impl Group {
             let outcome = &mut outcomes[*place];
             match verdict {
                 b'1' => *outcome = Outcome::Applied,
+                b'2' => *outcome = tokens.pop().map_or(Outcome::Rejected, Outcome::JoinedAs),
+                b'?' => *outcome = Outcome::Foreign,
                 b'!' if *outcome == Outcome::Absent => *outcome = Outcome::Full,
                 _ if self.family == Family::Claim => {}
                 _ => *outcome = Outcome::Rejected,
@@ -222,7 +202,7 @@ impl Group {
         Ok(())
     }
 
-    pub(super) fn fail(&self, fault: &Fault, outcomes: &mut [Outcome]) {
+    pub(super) fn fail(&self, fault: &StoreError, outcomes: &mut [Outcome]) {
         for place in &self.places {
             outcomes[*place] = Outcome::Failed(fault.clone());
         }
@@ -244,16 +224,17 @@ fn script_arguments(command: &mut Cmd, family: Family, action: &Action) {
         }
         Action::Swap { expected, change } => match change {
             Change::Set { bytes, life } => (expected, "set", bytes, *life),
-            Change::Patch { head, life } => (expected, "patch", head, Some(*life)),
+            Change::Patch { head, life } => (expected, "patch", head, *life),
             Change::Delete => (expected, "delete", &[], None),
         },
-        Action::Mark { writer, step } => match step {
-            MarkStep::Join(life) => (&writer.0, "join", &[], Some(*life)),
-            MarkStep::Renew(life) => (&writer.0, "renew", &[], Some(*life)),
-            MarkStep::Leave => (&writer.0, "leave", &[], None),
-            MarkStep::Put { bytes, life } => (&writer.0, "put", bytes, *life),
+        Action::Mark { writer, action } => match action {
+            MarkAction::Join(life) => (&writer.0, "join", &[], Some(*life)),
+            MarkAction::Renew(life) => (&writer.0, "renew", &[], Some(*life)),
+            MarkAction::Leave => (&writer.0, "leave", &[], None),
+            MarkAction::Hold(life) => (&writer.0, "hold", &[], Some(*life)),
+            MarkAction::Put { bytes, life } => (&writer.0, "put", bytes, *life),
         },
-        Action::Get | Action::Bloom(_) => return,
+        Action::Get | Action::Filter(_) => return,
     };
     command.arg(head);
     if !matches!(family, Family::Fill { .. }) {
@@ -264,20 +245,21 @@ fn script_arguments(command: &mut Cmd, family: Family, action: &Action) {
 
 fn bloom_arguments<'a>(
     command: &mut Cmd,
-    step: &BloomStep,
+    step: &FilterAction,
     members: impl Iterator<Item = &'a Member>,
 ) {
     let hashes: Vec<_> = members.copied().flat_map(Layout::hashes).collect();
     match step {
-        BloomStep::Test(_) => command.arg("test").arg(hashes),
-        BloomStep::Insert(_) => command.arg("insert").arg(hashes),
-        BloomStep::Upload { rebuild, offset, bytes } => command
+        FilterAction::Test(_) => command.arg("test").arg(hashes),
+        FilterAction::Insert(_) => command.arg("insert").arg(hashes),
+        FilterAction::Doubt => command.arg("doubt"),
+        FilterAction::Upload { rebuild, offset, bytes } => command
             .arg("upload")
             .arg(&rebuild.0[..])
             .arg(offset)
             .arg(bytes)
             .arg(millis(Layout::UPLOAD_LIFE)),
-        BloomStep::Publish { rebuild, length } => {
+        FilterAction::Publish { rebuild, length } => {
             command.arg("publish").arg(&rebuild.0[..]).arg(length)
         }
     };

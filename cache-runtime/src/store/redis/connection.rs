@@ -14,7 +14,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::script::Script;
 use super::{Endpoint, Shared};
-use crate::store::Fault;
+use crate::store::StoreError;
 
 pub(super) type Commands = SmallVec<[Cmd; 1]>;
 pub(super) type Replies = SmallVec<[Result<Value, NoReply>; 1]>;
@@ -39,8 +39,8 @@ impl Driver {
 
     pub(super) async fn during<T>(
         &mut self,
-        work: impl Future<Output = Result<T, Fault>>,
-    ) -> Result<T, Fault> {
+        work: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
         tokio::select! {
             biased;
             // First, so that after a pause the replies that have come are seen before the timeouts.
@@ -55,16 +55,16 @@ impl Driver {
 pub(super) enum NoReply {
     TimedOut,
     /// The connection is of no more use.
-    Broken(Fault),
+    Broken(StoreError),
     /// One node of a cluster is in trouble, which its client deals with.
     #[cfg(feature = "cluster")]
-    Node(Fault),
+    Node(StoreError),
 }
 
 impl NoReply {
-    pub(super) fn fault(&self) -> Fault {
+    pub(super) fn fault(&self) -> StoreError {
         match self {
-            Self::TimedOut => "no reply within the timeout".into(),
+            Self::TimedOut => StoreError::timed_out(),
             Self::Broken(fault) => fault.clone(),
             #[cfg(feature = "cluster")]
             Self::Node(fault) => fault.clone(),
@@ -77,7 +77,7 @@ impl Connection {
     pub(super) async fn open(
         endpoint: &Endpoint,
         shared: &Shared,
-    ) -> Result<(Self, Driver), Fault> {
+    ) -> Result<(Self, Driver), StoreError> {
         if let Ok(opened) = Self::open_resp3(endpoint, shared).await {
             return Ok(opened);
         }
@@ -87,19 +87,22 @@ impl Connection {
         Ok(again.unwrap_or((Self::Server { connection, tracks: false }, driver)))
     }
 
-    async fn open_resp3(endpoint: &Endpoint, shared: &Shared) -> Result<(Self, Driver), Fault> {
-        let (local, prefix) = (shared.local.clone(), shared.prefix.clone());
+    async fn open_resp3(
+        endpoint: &Endpoint,
+        shared: &Shared,
+    ) -> Result<(Self, Driver), StoreError> {
+        let (listener, prefix) = (shared.listener.clone(), shared.prefix.clone());
         // This runs inline and in wire order, which the lease depends on.
         let config = untimed().set_push_sender(move |push: PushInfo| {
             match (push.kind, push.data.first()) {
                 (PushKind::Invalidate, Some(Value::Array(keys))) => {
                     for key in keys {
                         if let Value::BulkString(key) = key {
-                            local.changed(key.strip_prefix(&*prefix).unwrap_or(key));
+                            listener.changed(key.strip_prefix(&*prefix).unwrap_or(key));
                         }
                     }
                 }
-                (PushKind::Invalidate, _) => local.clear(),
+                (PushKind::Invalidate, _) => listener.all_changed(),
                 _ => {}
             }
             Ok::<(), ()>(())
@@ -122,7 +125,7 @@ impl Connection {
 
     /// A cluster's node would refuse most keys, and every command that names several. A server
     /// that does not track gets no such commands, and may be a proxy that takes every key.
-    pub(super) async fn unless_in_cluster(mut self) -> Result<Self, Fault> {
+    pub(super) async fn unless_in_cluster(mut self) -> Result<Self, StoreError> {
         if let Self::Server { connection, tracks: true, .. } = &mut self
             && let Ok(hello) =
                 redis::cmd("HELLO").arg(3).query_async::<HashMap<String, Value>>(connection).await
@@ -193,7 +196,7 @@ impl Connection {
     }
 }
 
-pub(super) fn decode<T: FromRedisValue>(reply: Result<Value, NoReply>) -> Result<T, Fault> {
+pub(super) fn decode<T: FromRedisValue>(reply: Result<Value, NoReply>) -> Result<T, StoreError> {
     let reply = reply.map_err(|no_reply| no_reply.fault())?;
     let reply = reply.extract_error().map_err(|error| error.to_string())?;
     Ok(redis::from_redis_value(reply).map_err(|error| error.to_string())?)
@@ -215,7 +218,7 @@ async fn handshake(
     endpoint: &Endpoint,
     protocol: ProtocolVersion,
     config: AsyncConnectionConfig,
-) -> Result<(MultiplexedConnection, Driver), Fault> {
+) -> Result<(MultiplexedConnection, Driver), StoreError> {
     let settings =
         endpoint.info.redis_settings().clone().set_protocol(protocol).set_skip_set_lib_name();
     let opened = async {
@@ -227,7 +230,7 @@ async fn handshake(
 }
 
 /// A server that does not know a command echoes its arguments, a password among them.
-pub(super) fn describe(error: &RedisError, address: &ConnectionAddr) -> Fault {
+pub(super) fn describe(error: &RedisError, address: &ConnectionAddr) -> StoreError {
     let refusals = error.clone().into_server_errors();
     let first = refusals.as_deref().and_then(<[_]>::first);
     let text = first.map_or_else(|| error.to_string(), |(_, refusal)| refusal.to_string());

@@ -9,10 +9,10 @@ use super::clock::Clock;
 use super::command::{self, Group};
 use super::connection::{Commands, Connection, NoReply, Replies};
 use super::script::Naming;
-use crate::local::Lease;
-use crate::name::HEARTBEAT;
-use crate::store::{Fault, Op, Outcome};
-use crate::time::Instant;
+use crate::base::time::Instant;
+use crate::format::raw_key::HEARTBEAT;
+use crate::store::Lease;
+use crate::store::{Outcome, Step, StoreError};
 
 pub(super) enum Health {
     Good,
@@ -21,7 +21,7 @@ pub(super) enum Health {
     Silent {
         sent: Instant,
     },
-    Broken(Fault),
+    Broken(StoreError),
 }
 
 pub(super) struct Exchange<'a> {
@@ -31,8 +31,8 @@ pub(super) struct Exchange<'a> {
 }
 
 impl Exchange<'_> {
-    pub(super) async fn run(&mut self, ops: &[Op], sent: Instant) -> (Vec<Outcome>, Health) {
-        let groups = command::group(ops, self.connection.tracks(), self.lease.lasts_past(sent));
+    pub(super) async fn run(&mut self, ops: &[Step], sent: Instant) -> (Vec<Outcome>, Health) {
+        let groups = command::group(ops, self.connection.tracks());
         let mut replies = self.send(groups.iter(), ops, Naming::ByHash).await;
         if replies.iter().any(lacks_script) {
             let forgotten: Vec<_> = groups
@@ -92,7 +92,7 @@ impl Exchange<'_> {
     }
 
     /// Proves a new connection: the server runs scripts, takes writes and answers in time.
-    pub(super) async fn greet(self) -> Result<(), Fault> {
+    pub(super) async fn greet(self) -> Result<(), StoreError> {
         let sent = Instant::now();
         let command = Clock::command(&self.heartbeat_key());
         let time = self.connection.send_one(command, self.shared.timeout).await;
@@ -109,7 +109,7 @@ impl Exchange<'_> {
     async fn send(
         &mut self,
         groups: impl Iterator<Item = &Group> + Clone,
-        ops: &[Op],
+        ops: &[Step],
         naming: Naming,
     ) -> Replies {
         let mut commands = Commands::with_capacity(groups.size_hint().0);

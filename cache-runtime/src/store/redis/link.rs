@@ -5,13 +5,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use futures_util::FutureExt;
-use tokio::runtime;
 use tokio::sync::{mpsc, oneshot};
 
-use super::batch::{self, Asker, Request};
+use super::batch::{Asker, Request};
 use super::pump::Pump;
 use super::queue::Queue;
-use crate::local::Lease;
+use crate::store::Lease;
 use crate::store::{Reply, Steps};
 
 /// Dropping it closes the connection once the queue is empty.
@@ -38,12 +37,12 @@ pub(super) struct Line {
 struct Ticket(Option<Arc<Link>>);
 
 /// A link whose callers need not await their replies.
-pub(crate) struct Express(Arc<Link>);
+pub(super) struct Express(Arc<Link>);
 
 impl Link {
-    pub(super) fn new(driver: Option<runtime::Id>) -> (Self, Queue) {
+    pub(super) fn new() -> (Self, Queue) {
         let (requests, queued) = mpsc::unbounded_channel();
-        let line = Arc::new(Line { lease: Arc::new(Lease::new(driver)), waiting: 0.into() });
+        let line = Arc::new(Line { lease: Arc::new(Lease::new()), waiting: 0.into() });
         let queue = Queue::new(queued, line.clone());
         (Self { requests, line, pump: None, tracks: false, has_orphans: false.into() }, queue)
     }
@@ -72,10 +71,6 @@ impl Link {
                 Reply::failed(steps, &"the connection stopped answering".into())
             })
         })
-    }
-
-    pub(super) fn tell(&self, ops: Steps) {
-        batch::split(ops, |ops| self.submit(Request { ops, asker: Asker::Nobody }, false));
     }
 
     pub(super) fn express(self: Arc<Self>) -> Option<Express> {
@@ -149,7 +144,7 @@ mod tests {
     #[test]
     fn no_caller_is_left_waiting_by_a_queue_that_ends_as_it_asks() {
         for _ in 0..2000 {
-            let (link, queue) = Link::new(None);
+            let (link, queue) = Link::new();
             let link = Arc::new(link);
             let replies = thread::scope(|scope| {
                 let caller = scope.spawn(|| {

@@ -26,6 +26,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::BoxStream;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{SetOnce, oneshot};
@@ -33,26 +34,30 @@ use tokio::sync::{SetOnce, oneshot};
 pub(crate) use self::address::parse;
 use self::clock::Clock;
 pub(crate) use self::endpoint::Endpoint;
-pub(crate) use self::link::Express;
 use self::routes::Routes;
 #[cfg(feature = "sentinel")]
 pub(crate) use self::sentinel::Sentinels;
 pub(crate) use self::supervisor::Deployment;
 pub(crate) use self::tls::Tls;
-use super::{Fault, Op, Reply, Steps};
-use crate::engine::Settings;
-use crate::local::Local;
-use crate::name::Name;
-use crate::read_mostly::ReadMostly;
-use crate::throttle::Throttle;
-use crate::time::{Instant, StoreTime};
-use crate::{Error, Mode};
+use super::{Listener, Mode, PendingReply, Reply, Steps, Store, StoreError};
+use crate::base::error::Error;
+use crate::base::read_mostly::ReadMostly;
+use crate::base::throttle::Throttle;
+use crate::base::time::{Instant, StoreTime, WINDOW};
+use crate::format::raw_key::RawKey;
 
 /// Connecting takes several round trips, and maybe DNS and TLS, so it gets this much more time.
 const CONNECT_ALLOWANCE: Duration = Duration::from_secs(1);
 
 /// A quiet socket takes this much at once.
 const EXPRESS_BYTES: usize = 32 << 10;
+
+pub(crate) struct Config {
+    pub(crate) prefix: Arc<[u8]>,
+    pub(crate) timeout: Duration,
+    /// Whether the listener hears of a lost connection only when it has been replaced.
+    pub(crate) keeps_copies_in_outage: bool,
+}
 
 pub(crate) struct RedisStore {
     shared: Arc<Shared>,
@@ -65,7 +70,7 @@ struct Shared {
     prefix: Arc<[u8]>,
     timeout: Duration,
     keeps_copies_in_outage: bool,
-    local: Arc<Local>,
+    listener: Arc<dyn Listener>,
     clock: Clock,
     routes: ReadMostly<Routes>,
     first_attempt: SetOnce<()>,
@@ -77,14 +82,14 @@ struct Shared {
 impl RedisStore {
     pub(crate) fn start(
         deployment: Deployment,
-        settings: &Settings,
-        local: Arc<Local>,
+        Config { prefix, timeout, keeps_copies_in_outage }: Config,
+        listener: Arc<dyn Listener>,
     ) -> Result<Self, Error> {
         let shared = Arc::new(Shared {
-            prefix: settings.prefix.as_bytes().into(),
-            timeout: settings.timeout,
-            keeps_copies_in_outage: !settings.outage_grace.is_zero(),
-            local,
+            prefix,
+            timeout,
+            keeps_copies_in_outage,
+            listener,
             clock: Clock::new(),
             routes: ReadMostly::new(Routes::Connecting),
             first_attempt: SetOnce::new(),
@@ -96,52 +101,44 @@ impl RedisStore {
         let runtime = supervisor::start(deployment, shared.clone(), stopped)?;
         Ok(Self { shared, runtime, _stop: stop })
     }
+}
 
-    pub(super) fn run(&self, ops: Steps) -> impl Future<Output = Reply> {
-        match self.shared.link() {
-            Ok(link) if batch::fits_one_trip(&ops) => link.ask(ops).left_future(),
-            _ => self.run_in_pieces(ops).boxed().right_future(),
+impl Store for RedisStore {
+    fn run(&self, steps: Steps) -> PendingReply {
+        if steps.is_empty() {
+            return ready(Reply::new(smallvec::SmallVec::new(), Instant::now())).boxed();
         }
+        if self.shared.first_attempt.initialized() {
+            return self.shared.run(steps);
+        }
+        let shared = self.shared.clone();
+        async move {
+            _ = tokio::time::timeout(shared.timeout, shared.first_attempt.wait()).await;
+            shared.run(steps).await
+        }
+        .boxed()
     }
 
-    async fn run_in_pieces(&self, ops: Steps) -> Reply {
-        if !self.shared.first_attempt.initialized() {
-            _ = tokio::time::timeout(self.shared.timeout, self.first_attempt()).await;
-        }
-        let mut whole = Reply::new(smallvec::SmallVec::with_capacity(ops.len()), Instant::now());
-        let mut pieces = Vec::new();
-        match self.shared.link() {
-            Ok(link) => batch::split(ops, |ops| pieces.push(link.clone().ask(ops))),
-            Err(fault) => return Reply::unsent(ops.len(), &fault),
-        }
-        for piece in pieces {
-            let piece = piece.await;
-            whole.answers.extend(piece.answers);
-            whole.lease = whole.lease.or(piece.lease);
-        }
-        whole
+    fn submit(&self, steps: Steps) -> BoxFuture<'static, PendingReply> {
+        let is_small = batch::fits_one_trip(&steps) && batch::weight(&steps) <= EXPRESS_BYTES;
+        let Some(express) = is_small.then(|| self.shared.link().ok()?.express()).flatten() else {
+            return self.run(steps).map(|reply| ready(reply).boxed()).boxed();
+        };
+        let (count, (answer, reply)) = (steps.len(), oneshot::channel());
+        express.send(steps, move |reply| _ = answer.send(reply));
+        let lost = move |_| Reply::failed(count, &"the connection stopped answering".into());
+        ready(reply.map(move |reply| reply.unwrap_or_else(lost)).boxed()).boxed()
     }
 
-    pub(super) fn send(&self, ops: Steps) {
-        if let Ok(link) = self.shared.link() {
-            link.tell(ops);
-        }
-    }
-
-    pub(super) fn express(&self, ops: &[Op]) -> Option<Express> {
-        let is_small = batch::fits_one_trip(ops) && batch::weight(ops) <= EXPRESS_BYTES;
-        is_small.then(|| self.shared.link().ok()?.express())?
-    }
-
-    pub(super) fn scan(&self) -> BoxStream<'_, Result<Vec<Name>, Fault>> {
+    fn scan(&self) -> BoxStream<'_, Result<Vec<RawKey>, StoreError>> {
         scan::scan(&self.shared)
     }
 
-    pub(super) fn now(&self) -> StoreTime {
+    fn now(&self) -> StoreTime {
         self.shared.clock.now()
     }
 
-    pub(super) fn mode(&self) -> Mode {
+    fn mode(&self) -> Mode {
         match self.shared.routes.read().up() {
             Ok(up) if up.connection.tracks() => Mode::Tracking,
             Ok(_) => Mode::Polling,
@@ -149,12 +146,19 @@ impl RedisStore {
         }
     }
 
-    pub(super) async fn first_attempt(&self) {
-        self.shared.first_attempt.wait().await;
+    fn first_attempt(&self) -> BoxFuture<'_, ()> {
+        self.shared.first_attempt.wait().map(drop).boxed()
     }
 
-    pub(super) fn runtime(&self) -> Handle {
-        self.runtime.clone()
+    /// The cache's own thread, which busy callers cannot starve.
+    fn runtime(&self) -> Option<Handle> {
+        Some(self.runtime.clone())
+    }
+
+    fn wait_out_window(&self, confirmed: Instant) -> BoxFuture<'static, ()> {
+        // Tokio's timer would add up to 2 ms.
+        let wait = move || std::thread::sleep(WINDOW.saturating_sub(confirmed.elapsed()));
+        self.runtime.spawn_blocking(wait).map(drop).boxed()
     }
 }
 
@@ -165,6 +169,25 @@ impl Drop for RedisStore {
 }
 
 impl Shared {
+    fn run(self: &Arc<Self>, steps: Steps) -> PendingReply {
+        let mut whole = Reply::new(smallvec::SmallVec::with_capacity(steps.len()), Instant::now());
+        let mut pieces = Vec::new();
+        match self.link() {
+            Ok(link) if batch::fits_one_trip(&steps) => return link.ask(steps).boxed(),
+            Ok(link) => batch::split(steps, |steps| pieces.push(link.clone().ask(steps))),
+            Err(fault) => return ready(Reply::unsent(steps.len(), &fault)).boxed(),
+        }
+        async move {
+            for piece in pieces {
+                let piece = piece.await;
+                whole.answers.extend(piece.answers);
+                whole.lease = whole.lease.or(piece.lease);
+            }
+            whole
+        }
+        .boxed()
+    }
+
     /// Drops the old routes, which closes their connections. Returns false once the cache is gone.
     fn set_routes(&self, new: Routes) -> bool {
         let mut routes = self.routes.write();
@@ -178,8 +201,8 @@ impl Shared {
 
     async fn within_connect_timeout<T>(
         &self,
-        connect: impl Future<Output = Result<T, Fault>>,
-    ) -> Result<T, Fault> {
+        connect: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
         let connected = tokio::time::timeout(self.timeout + CONNECT_ALLOWANCE, connect).await;
         connected.unwrap_or_else(|_| Err("timed out while connecting".into()))
     }

@@ -16,8 +16,8 @@ use super::batch::{Batch, Request};
 use super::connection::{Connection, NoReply};
 use super::exchange::{Exchange, Health};
 use super::link::Line;
-use crate::store::Fault;
-use crate::time::Instant;
+use crate::base::time::Instant;
+use crate::store::StoreError;
 
 /// Enough to fill a link, and few enough that the last still gets its reply within the timeout.
 const TRIPS_IN_FLIGHT: usize = 8;
@@ -45,7 +45,7 @@ impl Queue {
         &self,
         connection: &Connection,
         shared: &Shared,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), StoreError> {
         Exchange { connection: &mut connection.clone(), lease: &self.line.lease, shared }
             .greet()
             .await
@@ -57,7 +57,7 @@ impl Queue {
         connection: &Connection,
         shared: &Shared,
         on_doubt: impl Fn(),
-    ) -> Result<(), Fault> {
+    ) -> Result<(), StoreError> {
         let line = self.line.clone();
         let lease = &line.lease;
         let merges = !connection.is_cluster();
@@ -130,7 +130,7 @@ impl Queue {
     }
 
     /// Any trouble asks for a heartbeat, which tells a bad or slow key from a bad server.
-    fn is_new_strike(&mut self, health: Health) -> Result<bool, Fault> {
+    fn is_new_strike(&mut self, health: Health) -> Result<bool, StoreError> {
         match health {
             Health::Good => self.strikes = 0,
             Health::Broken(fault) => return Err(fault),

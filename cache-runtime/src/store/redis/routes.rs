@@ -15,9 +15,9 @@ use super::link::Link;
 use super::pump::Pump;
 use super::queue::Queue;
 use super::{Endpoint, Shared};
-use crate::local::Lease;
-use crate::store::Fault;
-use crate::time::Instant;
+use crate::base::time::Instant;
+use crate::store::Lease;
+use crate::store::StoreError;
 
 /// Further runtimes use the home connection.
 const MAX_LANES: usize = 64;
@@ -27,7 +27,7 @@ pub(super) enum Routes {
     Connecting,
     Up(Box<Up>),
     /// The breaker is open: calls fail at no cost while the supervisor reconnects.
-    Down(Fault),
+    Down(StoreError),
     Closed,
 }
 
@@ -51,7 +51,7 @@ impl Lane {
 }
 
 impl Routes {
-    pub(super) fn up(&self) -> Result<&Up, Fault> {
+    pub(super) fn up(&self) -> Result<&Up, StoreError> {
         match self {
             Self::Up(up) => Ok(up),
             Self::Down(fault) => Err(fault.clone()),
@@ -78,7 +78,7 @@ impl Up {
 
 impl Shared {
     /// The best link for this thread.
-    pub(super) fn link(self: &Arc<Self>) -> Result<Arc<Link>, Fault> {
+    pub(super) fn link(self: &Arc<Self>) -> Result<Arc<Link>, StoreError> {
         let runtime = Handle::try_current().ok().map(|handle| handle.id());
         let runtime = runtime.filter(|runtime| Some(runtime) != self.home_runtime.get());
         let routes = self.routes.read();
@@ -100,7 +100,7 @@ impl Shared {
             && up.wants_lane(runtime)
             && let Some(endpoint) = up.endpoint.clone()
         {
-            let (link, queue) = Link::new(Some(runtime));
+            let (link, queue) = Link::new();
             let (home, tracks) = (up.home.lease().clone(), up.connection.tracks());
             let (pump, task) =
                 Pump::new(self.clone().drive_lane(endpoint, queue, home, tracks).boxed());
@@ -131,7 +131,7 @@ impl Shared {
             driver.during(queue.serve(&connection, &self, || home.want_heartbeat())).await
         };
         // The home connection decides whether this is an outage.
-        if let Err::<(), Fault>(fault) = lane.await {
+        if let Err::<(), StoreError>(fault) = lane.await {
             tracing::debug!(cause = %fault, "a runtime lost its own connection to Redis");
             home.want_heartbeat();
         }

@@ -6,10 +6,10 @@ use redis::{Cmd, Value};
 
 use super::Shared;
 use super::connection::{Connection, NoReply, decode};
-use crate::name::Name;
-use crate::store::Fault;
+use crate::format::raw_key::RawKey;
+use crate::store::StoreError;
 
-type Pages<'a> = BoxStream<'a, Result<Vec<Name>, Fault>>;
+type Pages<'a> = BoxStream<'a, Result<Vec<RawKey>, StoreError>>;
 
 pub(super) fn scan(shared: &Shared) -> Pages<'_> {
     let connection = shared.routes.read().up().map(|up| up.connection.clone());
@@ -27,7 +27,10 @@ pub(super) fn scan(shared: &Shared) -> Pages<'_> {
 }
 
 #[cfg(feature = "cluster")]
-async fn cluster_pages(shared: &Shared, nodes: super::cluster::Nodes) -> Result<Pages<'_>, Fault> {
+async fn cluster_pages(
+    shared: &Shared,
+    nodes: super::cluster::Nodes,
+) -> Result<Pages<'_>, StoreError> {
     let layout = nodes.layout().await?;
     let on_primary = |route: redis::cluster_routing::RoutingInfo| {
         let nodes = nodes.clone();
@@ -62,7 +65,7 @@ where
             let Some(reply) = reply else { return Ok(None) };
             let (cursor, keys): (u64, Vec<Vec<u8>>) = decode(reply.await)?;
             let names =
-                keys.iter().filter_map(|key| key.strip_prefix(&*shared.prefix)).map(Name::from);
+                keys.iter().filter_map(|key| key.strip_prefix(&*shared.prefix)).map(RawKey::from);
             Ok(Some((names.collect(), (cursor != 0).then_some(cursor))))
         }
     };

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::connection::{describe, untimed};
 use super::{Endpoint, Tls};
 use crate::Error;
-use crate::store::Fault;
+use crate::store::StoreError;
 
 /// A Sentinel is asked again this often, in case an announcement or the Sentinel was lost.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -64,7 +64,7 @@ impl Sentinels {
         Ok(Self { clients, name: name.to_owned(), template })
     }
 
-    pub(super) async fn primary(&self, patience: Duration) -> Result<Primary, Fault> {
+    pub(super) async fn primary(&self, patience: Duration) -> Result<Primary, StoreError> {
         let ask = async |witness| {
             let mut connection = self.connect(witness, patience).await?;
             self.ask(witness, &mut connection, patience).await
@@ -73,7 +73,7 @@ impl Sentinels {
         for answer in join_all((0..self.clients.len()).map(ask)).await {
             match answer {
                 Ok(primary) => named.push(primary),
-                Err(cause) => causes.push(cause),
+                Err(cause) => causes.push(cause.to_string()),
             }
         }
         let latest = named.into_iter().rev().max_by_key(|primary| primary.epoch);
@@ -94,7 +94,7 @@ impl Sentinels {
     }
 
     /// Ends when any Sentinel names a successor.
-    pub(super) async fn failover(&self, primary: Primary, patience: Duration) -> Fault {
+    pub(super) async fn failover(&self, primary: Primary, patience: Duration) -> StoreError {
         let primary = &primary;
         let watch = |witness| {
             Box::pin(async move {
@@ -108,7 +108,12 @@ impl Sentinels {
         "Sentinel has named another primary".into()
     }
 
-    async fn listen(&self, witness: usize, old: &Primary, patience: Duration) -> Result<(), Fault> {
+    async fn listen(
+        &self,
+        witness: usize,
+        old: &Primary,
+        patience: Duration,
+    ) -> Result<(), StoreError> {
         let mut connection = self.connect(witness, patience).await?;
         let subscribe = async {
             let mut events = self.clients[witness].get_async_pubsub().await?;
@@ -134,7 +139,7 @@ impl Sentinels {
         &self,
         witness: usize,
         patience: Duration,
-    ) -> Result<MultiplexedConnection, Fault> {
+    ) -> Result<MultiplexedConnection, StoreError> {
         let config = untimed();
         let connect = self.clients[witness].get_multiplexed_async_connection_with_config(&config);
         self.within(witness, patience, connect).await
@@ -145,7 +150,7 @@ impl Sentinels {
         witness: usize,
         connection: &mut MultiplexedConnection,
         patience: Duration,
-    ) -> Result<Primary, Fault> {
+    ) -> Result<Primary, StoreError> {
         // The report has the new epoch but the old address until a failover is complete.
         let mut questions = redis::pipe();
         for question in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
@@ -162,7 +167,7 @@ impl Sentinels {
         witness: usize,
         patience: Duration,
         request: impl Future<Output = RedisResult<T>>,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, StoreError> {
         let sentinel = &self.clients[witness];
         let address = sentinel.get_connection_info().addr();
         timeout(patience, request)

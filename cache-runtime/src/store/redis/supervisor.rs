@@ -17,9 +17,9 @@ use super::queue::Queue;
 use super::routes::{Routes, Up};
 use super::{Endpoint, Shared};
 use crate::Error;
-use crate::store::Fault;
-use crate::throttle::Throttle;
-use crate::time::Instant;
+use crate::base::throttle::Throttle;
+use crate::base::time::Instant;
+use crate::store::StoreError;
 
 const RECONNECT: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(10))
@@ -48,12 +48,12 @@ struct Reached<'a> {
     /// Where lanes connect. A cluster has none.
     endpoint: Option<Endpoint>,
     /// Ends when a failover has happened that the connection itself would not show.
-    failover: BoxFuture<'a, Fault>,
+    failover: BoxFuture<'a, StoreError>,
 }
 
 impl Deployment {
-    async fn reach<'a>(&'a self, shared: &'a Shared) -> Result<Reached<'a>, Fault> {
-        let on_server = async |endpoint: Endpoint, mut failover: BoxFuture<'a, Fault>| {
+    async fn reach<'a>(&'a self, shared: &'a Shared) -> Result<Reached<'a>, StoreError> {
+        let on_server = async |endpoint: Endpoint, mut failover: BoxFuture<'a, StoreError>| {
             let connect = shared.within_connect_timeout(async {
                 let (connection, mut driver) = Connection::open(&endpoint, shared).await?;
                 Ok((driver.during(connection.unless_in_cluster()).await?, driver))
@@ -159,9 +159,9 @@ async fn supervise(deployment: &Deployment, shared: &Shared) {
 async fn connect<'a>(
     deployment: &'a Deployment,
     shared: &'a Shared,
-) -> Result<(Reached<'a>, Link, Queue), Fault> {
+) -> Result<(Reached<'a>, Link, Queue), StoreError> {
     let mut reached = deployment.reach(shared).await?;
-    let (link, queue) = Link::new(None);
+    let (link, queue) = Link::new();
     reached.driver.during(queue.greet(&reached.connection, shared)).await?;
     Ok((reached, link, queue))
 }
@@ -172,9 +172,9 @@ async fn serve(
     link: Link,
     queue: Queue,
     shared: &Shared,
-) -> Option<Fault> {
+) -> Option<StoreError> {
     // Copies that outlasted the outage have missed its pushes.
-    shared.local.clear();
+    shared.listener.all_changed();
     let up = Up::new(link, reached.connection.clone(), reached.endpoint);
     if !shared.set_routes(Routes::Up(Box::new(up))) {
         return None;
@@ -184,7 +184,7 @@ async fn serve(
         fault = reached.failover => fault,
     };
     if !shared.keeps_copies_in_outage {
-        shared.local.clear();
+        shared.listener.all_changed();
     }
     Some(fault)
 }
@@ -193,7 +193,7 @@ async fn serve(
 struct Log {
     is_outage: bool,
     /// Why the last connection ended, until the next attempt shows how bad that is.
-    loss: Option<Fault>,
+    loss: Option<StoreError>,
     replacements: Throttle,
 }
 
@@ -213,11 +213,11 @@ impl Log {
         }
     }
 
-    fn lost(&mut self, cause: &Fault) {
+    fn lost(&mut self, cause: &StoreError) {
         self.loss = Some(cause.clone());
     }
 
-    fn failed(&mut self, cause: &Fault) {
+    fn failed(&mut self, cause: &StoreError) {
         self.loss = None;
         if !std::mem::replace(&mut self.is_outage, true) {
             tracing::error!(%cause, "Redis is unavailable; calls run uncached until it is back");

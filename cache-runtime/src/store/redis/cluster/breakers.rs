@@ -8,7 +8,7 @@ use redis::cluster_routing::Slot;
 use redis::{Arg, Cmd};
 
 use super::Layout;
-use crate::time::Instant;
+use crate::base::time::Instant;
 
 /// Failures in a row after which a node is passed over.
 const STRIKES: u32 = 3;

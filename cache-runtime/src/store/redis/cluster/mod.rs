@@ -23,8 +23,8 @@ use self::layout::Layout;
 use super::Tls;
 use super::connection::{NoReply, decode, patience};
 use crate::Error;
-use crate::store::Fault;
-use crate::time::Instant;
+use crate::base::time::Instant;
+use crate::store::StoreError;
 
 /// While commands go unanswered, the layout is fetched this often.
 const RECHECK: Duration = Duration::from_millis(250);
@@ -65,7 +65,7 @@ impl Nodes {
     pub(super) async fn open(
         client: &ClusterClient,
         timeout: Duration,
-    ) -> Result<(Self, Layout), Fault> {
+    ) -> Result<(Self, Layout), StoreError> {
         let connection = client.get_async_connection().await;
         let mut nodes = Self {
             connection: connection.map_err(|error| error.to_string())?,
@@ -108,7 +108,7 @@ impl Nodes {
         self.send_to(any_primary(), redis::cmd("PING")).await
     }
 
-    pub(super) async fn layout(&self) -> Result<Layout, Fault> {
+    pub(super) async fn layout(&self) -> Result<Layout, StoreError> {
         let command = redis::cmd("CLUSTER").arg("SLOTS").take();
         let ranges: Vec<_> = decode(self.send_to(any_primary(), command).await)?;
         Layout::parse(&ranges).ok_or_else(|| "the cluster's layout cannot be read".into())
@@ -119,7 +119,7 @@ impl Nodes {
         &self,
         layout: &Layout,
         prefix: &[u8],
-    ) -> Result<Vec<RoutingInfo>, Fault> {
+    ) -> Result<Vec<RoutingInfo>, StoreError> {
         let everywhere = RoutingInfo::MultiNode((MultipleNodeRoutingInfo::AllMasters, None));
         let replies: Vec<(String, Value)> =
             decode(self.send_to(everywhere, redis::cmd("PING")).await)?;
@@ -142,7 +142,7 @@ impl Nodes {
     }
 
     /// Ends when a node is not answering and the primaries are no longer those of `layout`.
-    pub(super) async fn failover(self, layout: Layout) -> Fault {
+    pub(super) async fn failover(self, layout: Layout) -> StoreError {
         loop {
             self.doubt.notified().await;
             let current = self.layout().await;
@@ -172,9 +172,9 @@ fn any_primary() -> RoutingInfo {
 
 /// This client reports some of the server's refusals as errors.
 fn refusal(error: RedisError) -> Result<Value, NoReply> {
-    let fault: Fault = error.to_string().into();
+    let fault: StoreError = error.to_string().into();
     // The same code with another text means only that one slot has no node.
-    if error.code() == Some("CLUSTERDOWN") && fault.contains("cluster is down") {
+    if error.code() == Some("CLUSTERDOWN") && fault.to_string().contains("cluster is down") {
         return Err(NoReply::Broken(fault));
     }
     if let Some((node, _)) = error.redirect_node() {

@@ -1,4 +1,4 @@
--- One step on a Bloom filter. The layout and the bit positions are those of bloom/layout.rs.
+-- One step on a Bloom filter. The layout and the bit positions are those of format/filter.rs.
 local live, building, upload = KEYS[1], KEYS[2], KEYS[3]
 local step = ARGV[1]
 local HEADER = 22
@@ -27,7 +27,8 @@ end
 
 if step == 'test' then
   local hashes, bits = layout(live)
-  if not hashes or call('STRLEN', live) ~= HEADER + bits / 8 then return false end
+  if not hashes then return string.find(header(live), '^\193B..............\129') and 0 or false end
+  if call('STRLEN', live) ~= HEADER + bits / 8 then return false end
   local function is_set(bit) return call('GETBIT', live, bit) == 1 end
   local verdicts = {}
   for at = 2, #ARGV, 2 do
@@ -36,12 +37,15 @@ if step == 'test' then
   return table.concat(verdicts)
 end
 
-if step == 'insert' then
+if step == 'insert' or step == 'doubt' then
   -- A write that changes nothing and needs no room, so that a full Redis allows the others.
   call('PERSIST', live)
   for _, key in ipairs({ live, building }) do
     local hashes, bits = layout(key)
-    if hashes then
+    if hashes and step == 'doubt' then
+      -- The top bit of the version. Publishing carries it from the half-built filter to the live one.
+      call('SETBIT', key, 128, 1)
+    elseif hashes then
       for at = 2, #ARGV, 2 do
         every_bit(at, hashes, bits, function(bit) return call('SETBIT', key, bit, 1) end)
       end
@@ -50,6 +54,9 @@ if step == 'insert' then
   return 1
 end
 
+for _, key in ipairs({ live, upload }) do
+  if not tolerate('WRONGTYPE', try('STRLEN', key)) then return '?' end
+end
 local rebuild, length = ARGV[2], tonumber(ARGV[3])
 if string.sub(header(building), 1, #rebuild) ~= rebuild then return 0 end
 if length > 0 and call('STRLEN', upload) ~= length then return 0 end

@@ -1,53 +1,74 @@
--- Write marks. ARGV: writer, step, bytes and life, per key.
--- Returns a character per key: 1 applied, 0 the writer has lapsed from the mark.
--- A mark is its head, 1 or 0 for whether it was ever shared, and then per writer a 16-byte
--- token and the time at which that writer lapses, as 15 digits.
-local HEAD, TOKEN, WRITER = '\193M', 16, 31
-local sub, time = string.sub, call('TIME')
+-- Write marks, in the layout of format/mark.rs. ARGV: writer, action, bytes and life, per key.
+-- Returns a character per key: 1 applied, 0 rejected, 2 joined another's slot. The tokens of those
+-- slots follow.
+local HEAD, HEADER, SLOT, SLOTS = '\193M\2', '>BI8I8', '>c16I4I8', 4
+local pack, parse, max, time = struct.pack, struct.unpack, math.max, call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
--- The mark at a key, or ''. It reads only the start of a value, which may be megabytes long.
-local function mark_at(key)
-  local start = start_of(key, '99')
-  if sub(start, 1, 2) ~= HEAD then return '' end
-  return #start < 100 and start or start_of(key, '-1')
-end
-
--- The bytes that a step leaves at the key, and their life. Nothing if it is rejected.
-local function outcome(mark, writer, step, bytes, life)
-  local others, is_member, last = '', false, now
-  for at = 4, #mark - WRITER + 1, WRITER do
-    local lapses = tonumber(sub(mark, at + TOKEN, at + WRITER - 1)) or 0
-    if lapses > now and sub(mark, at, at + TOKEN - 1) == writer then
-      is_member = true
-    elseif lapses > now then
-      others, last = others .. sub(mark, at, at + WRITER - 1), math.max(last, lapses)
+-- The verdict, the bytes to leave at the key ('' deletes it, nil keeps it), their life, and the
+-- token of a slot that was joined.
+local function outcome(mark, writer, action, bytes, life)
+  local shared, began, held, slots, own = 0, now, 0, {}
+  if mark ~= '' then shared, began, held = parse(HEADER, mark, 4) end
+  for at = 21, #mark - 27, 28 do
+    local token, writers, lapses = parse(SLOT, mark, at)
+    if lapses > now then
+      slots[#slots + 1] = { token = token, writers = writers, lapses = lapses }
+      if token == writer then own = slots[#slots] end
     end
   end
-  if not is_member and step ~= 'join' then return end
 
-  local was_shared = others ~= '' or sub(mark, 3, 3) == '1'
-  if step == 'put' and not was_shared then return bytes, life end
-  if step == 'join' or step == 'renew' then
-    others, last = others .. writer .. string.format('%015.0f', now + life), math.max(last, now + life)
+  local verdict, joined = own and '1' or '0'
+  if action == 'join' and not own then
+    shared, own = mark == '' and 0 or 1, slots[SLOTS]
+    if own then
+      verdict, joined, own.writers = '2', own.token, own.writers + 1
+    else
+      verdict, own = '1', { token = writer, writers = 1, lapses = 0 }
+      slots[#slots + 1] = own
+    end
+  elseif action == 'hold' then
+    shared, held = 1, max(held, now + life)
+  elseif not own then
+    return verdict
+  elseif action == 'put' and shared == 0 then
+    return verdict, bytes, life
   end
-  if others == '' then return '' end
-  return HEAD .. (was_shared and '1' or '0') .. others, string.format('%.0f', last - now)
+  if action == 'join' or action == 'renew' then
+    own.lapses = max(own.lapses, now + life)
+  elseif own then
+    own.writers = own.writers - 1
+  end
+
+  local listed, ends = '', held
+  for _, slot in ipairs(slots) do
+    if slot.writers > 0 then
+      listed, ends = listed .. pack(SLOT, slot.token, slot.writers, slot.lapses), max(ends, slot.lapses)
+    end
+  end
+  if ends <= now then return verdict, '' end
+  return verdict, HEAD .. pack(HEADER, shared, began, held) .. listed, string.format('%d', ends - now), joined
 end
 
--- This changes nothing, but counts as a write: a demoted primary refuses it, and a full Redis
--- lets the rest of the script through.
-call('PEXPIRE', KEYS[1], '1', 'GT')
-
-local args, verdicts, last_mark, bytes, life = ARGV, {}
+local args, verdicts, tokens, has_written = ARGV, {}, {}
+local last_mark, verdict, bytes, life, joined
 for i, key in ipairs(KEYS) do
-  local mark, at = mark_at(key), 4 * i - 3
+  -- A whole mark, but only the start of a value, which may be megabytes long.
+  local mark, at = tolerate('WRONGTYPE', try('GETRANGE', key, '0', '131')), 4 * i - 3
+  if mark and (#mark < 20 or string.sub(mark, 1, 3) ~= HEAD) then mark = '' end
+  if not mark then
+    verdict, bytes, joined = '1'
   -- The keys of one write mostly have one outcome, which is slow to work out.
-  if mark ~= last_mark or args[at] ~= args[at - 4] or args[at + 1] ~= args[at - 3]
+  elseif mark ~= last_mark or args[at] ~= args[at - 4] or args[at + 1] ~= args[at - 3]
     or args[at + 2] ~= args[at - 2] or args[at + 3] ~= args[at - 1] then
-    last_mark, bytes, life = mark, outcome(mark, unpack(args, at, at + 3))
+    verdict, bytes, life, joined = outcome(mark, unpack(args, at, at + 3))
   end
-  if bytes == '' then call('DEL', key) elseif bytes then set(key, bytes, life) end
-  verdicts[i] = bytes and '1' or '0'
+  if bytes then
+    -- A full Redis refuses SET, except in a script that has already deleted something.
+    if bytes == '' or not has_written then call('DEL', key) end
+    if bytes ~= '' then set(key, bytes, life) end
+    has_written = true
+  end
+  last_mark, verdicts[i], tokens[#tokens + 1] = mark, verdict, joined
 end
-return table.concat(verdicts)
+return table.concat(verdicts) .. table.concat(tokens)

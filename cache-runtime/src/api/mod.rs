@@ -1,0 +1,11 @@
+//! The public types and functions.
+
+mod bloom;
+mod builder;
+mod cache;
+mod scopes;
+
+pub use self::bloom::Bloom;
+pub use self::builder::Builder;
+pub use self::cache::Cache;
+pub use self::scopes::{bypass, refresh, transaction};

@@ -1,0 +1,50 @@
+//! Keys as the protocol passes them around: shared, and without the prefix.
+
+use std::sync::Arc;
+
+use crate::key::Key;
+
+pub(crate) type RawKey = Arc<[u8]>;
+
+// No template renders a `%` that is followed by these words.
+const TAG: &[u8] = b"%tag:";
+const BLOOM: &[u8] = b"%bloom:";
+pub(crate) const HEARTBEAT: &[u8] = b"%heartbeat";
+
+pub(crate) fn of_key(key: &Key) -> Option<RawKey> {
+    key.bytes().map(RawKey::from)
+}
+
+pub(crate) fn of_tag(tag: &Key) -> Option<RawKey> {
+    tag.bytes().map(of_tag_text)
+}
+
+pub(crate) fn of_tag_text(text: &[u8]) -> RawKey {
+    TAG.iter().chain(text).copied().collect()
+}
+
+/// The text of a tag, or `None` for any other key.
+#[inline]
+pub(crate) fn tag_text(key: &[u8]) -> Option<&[u8]> {
+    key.strip_prefix(TAG)
+}
+
+/// The complete Bloom filter that readers ask. The braces keep its other keys in its cluster slot.
+pub(crate) fn of_filter(filter: &str) -> RawKey {
+    [BLOOM, b"{", filter.as_bytes(), b"}"].concat().into()
+}
+
+/// Exists during a rebuild, as its lock, and collects the inserts made meanwhile.
+pub(crate) fn next_of(filter: &RawKey) -> RawKey {
+    [filter, &b":next"[..]].concat().into()
+}
+
+/// The rebuilt bitmap, while it arrives in pieces.
+pub(crate) fn upload_of(filter: &RawKey) -> RawKey {
+    [filter, &b":upload"[..]].concat().into()
+}
+
+/// Exists for a while after `keep_built` has begun a rebuild, in any process.
+pub(crate) fn built_of(filter: &RawKey) -> RawKey {
+    [filter, &b":built"[..]].concat().into()
+}

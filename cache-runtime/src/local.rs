@@ -1,0 +1,184 @@
+//! The local tier: decoded values, served only while they are provably current.
+
+use std::any::{Any, TypeId};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use quick_cache::Weighter;
+use quick_cache::unsync::Cache;
+use smallvec::SmallVec;
+
+use crate::base::random::RandomState;
+use crate::base::read_mostly::ReadMostly;
+use crate::base::time::Instant;
+use crate::format::raw_key::{self, RawKey};
+use crate::stats::{Counters, Event};
+use crate::store::{Lease, Listener, Watch, Watches};
+
+/// Fixed, since a copy must fit one shard: the largest copy should not depend on the machine.
+const SHARDS: usize = 16;
+/// What a copy costs besides its key and value: itself, and its place in a table that may be half
+/// empty.
+const COPY_OVERHEAD: usize = 336;
+const TAG_OVERHEAD: usize = 200;
+/// A larger value is cloned outside its shard's lock, so that it holds up no push.
+const QUICK_CLONE_BYTES: usize = 8 << 10;
+
+/// A value whose type the protocol need not know.
+#[derive(Clone)]
+pub(crate) struct AnyValue {
+    pub(crate) value: Arc<dyn Any + Send + Sync>,
+    pub(crate) is_empty: bool,
+}
+
+pub(crate) type TagWatches = SmallVec<[Arc<Watch>; 2]>;
+
+/// A hit's time goes to cache misses, so a copy and a usual key lie in the table itself.
+pub(crate) struct LocalCopy {
+    pub(crate) value: AnyValue,
+    pub(crate) fingerprint: u64,
+    pub(crate) is_stale: bool,
+    pub(crate) expires: Instant,
+    /// `None` on the memory store, whose pushes are never late.
+    pub(crate) lease: Option<Arc<Lease>>,
+    pub(crate) tags: TagWatches,
+    /// Those of the template that made the copy, which saves a hit from looking them up.
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) value_bytes: usize,
+}
+
+/// Room for a name and a UUID.
+type InlineKey = SmallVec<[u8; 56]>;
+
+/// What a call asks of a copy, besides its key and tags.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted {
+    pub(crate) type_id: TypeId,
+    pub(crate) fingerprint: u64,
+    pub(crate) serves_stale: bool,
+    pub(crate) began: Instant,
+}
+
+pub(crate) enum Usable<'a> {
+    Yes,
+    /// Only once a heartbeat has renewed this lease.
+    Lapsed(&'a Arc<Lease>),
+    No,
+}
+
+impl LocalCopy {
+    /// Whether a call that declares these tags may be served this copy.
+    #[inline]
+    pub(crate) fn usable<'t>(
+        &self,
+        wanted: Wanted,
+        mut tags: impl Iterator<Item = &'t [u8]>,
+    ) -> Usable<'_> {
+        let has_tag = |tag| self.tags.iter().any(|own| raw_key::tag_text(&own.key) == Some(tag));
+        let suits = self.fingerprint == wanted.fingerprint
+            && (*self.value.value).type_id() == wanted.type_id
+            && (wanted.serves_stale || !self.is_stale)
+            && wanted.began < self.expires
+            && tags.all(has_tag);
+        if !suits {
+            return Usable::No;
+        }
+        // The lease is read before the tags' watches. In the other order, a tag's push and then a
+        // heartbeat could both arrive in between, and the renewed lease would cover an evicted copy.
+        let lapsed = self.lease.as_ref().filter(|lease| !lease.covers(wanted.began));
+        if self.tags.iter().any(|tag| tag.has_fired()) {
+            return Usable::No;
+        }
+        lapsed.map_or(Usable::Yes, Usable::Lapsed)
+    }
+
+    #[inline]
+    pub(crate) fn is_quick_to_clone(&self) -> bool {
+        self.value_bytes <= QUICK_CLONE_BYTES
+    }
+
+    #[inline]
+    pub(crate) fn count_hit(&self, counters: &Counters) {
+        let event = if self.is_stale { Event::StaleHit } else { Event::LocalHit };
+        counters.count_hit(event, self.value.is_empty);
+    }
+}
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl Weighter<InlineKey, LocalCopy> for ByBytes {
+    fn weight(&self, key: &InlineKey, copy: &LocalCopy) -> u64 {
+        let tags: usize = copy.tags.iter().map(|tag| TAG_OVERHEAD + tag.key.len()).sum();
+        (COPY_OVERHEAD + key.len() + copy.value_bytes + tags) as u64
+    }
+}
+
+type Shard = ReadMostly<Cache<InlineKey, LocalCopy, ByBytes>>;
+
+pub(crate) struct Local {
+    shards: [Shard; SHARDS],
+    sharding: RandomState,
+    pub(crate) watches: Watches,
+}
+
+impl Local {
+    pub(crate) fn new(bytes: usize) -> Self {
+        let shard = |_| Shard::new(Cache::with_weighter((bytes / SHARDS) as u64, ByBytes));
+        Self {
+            shards: std::array::from_fn(shard),
+            sharding: RandomState::default(),
+            watches: Watches::default(),
+        }
+    }
+
+    /// `read` runs under the lock that a push needs to remove the copy. So a lease that it finds
+    /// valid was renewed with no push for this key before it.
+    #[inline]
+    pub(crate) fn read<T>(
+        &self,
+        key: &[u8],
+        read: impl FnOnce(&LocalCopy) -> Option<T>,
+    ) -> Option<T> {
+        self.shard(key).read().get(key).and_then(read)
+    }
+
+    /// Keeps a copy of the watched key, unless that has changed since it was read.
+    pub(crate) fn keep(&self, watch: &Watch, copy: LocalCopy) {
+        let mut shard = self.shard(&watch.key).write();
+        if !watch.has_fired() {
+            shard.insert(InlineKey::from_slice(&watch.key), copy);
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.shards.iter().map(|shard| shard.read().weight()).sum()
+    }
+
+    #[inline]
+    #[expect(clippy::cast_possible_truncation, reason = "any bits of a hash will do")]
+    fn shard(&self, key: &[u8]) -> &Shard {
+        &self.shards[self.sharding.hash_one(key) as usize % SHARDS]
+    }
+}
+
+impl Listener for Local {
+    fn watch(&self, key: &RawKey) -> Arc<Watch> {
+        self.watches.watch(key)
+    }
+
+    /// The watch fires before the shard is locked. So `keep` either sees it fired and refuses its
+    /// copy, or has inserted the copy in time for it to be removed here.
+    fn changed(&self, key: &[u8]) {
+        self.watches.fire(key);
+        let removed = self.shard(key).write().remove(key);
+        drop(removed);
+    }
+
+    fn all_changed(&self) {
+        self.watches.fire_all();
+        for shard in &self.shards {
+            shard.write().clear();
+        }
+    }
+}

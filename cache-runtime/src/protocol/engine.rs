@@ -1,0 +1,118 @@
+//! Everything that the clones of one cache share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::background::{Renewals, Tasks};
+use super::eviction::{Marker, Repeats, RetryQueue, Target};
+use super::flight::Flights;
+use crate::base::throttle::Throttle;
+use crate::format::raw_key::RawKey;
+use crate::local::Local;
+use crate::stats::Templates;
+use crate::store::{Store, StoreError};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) prefix: String,
+    pub(crate) timeout: Duration,
+    pub(crate) lock_ttl: Duration,
+    pub(crate) local_bytes: usize,
+    pub(crate) max_value_bytes: usize,
+    pub(crate) outage_grace: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            prefix: String::new(),
+            timeout: Duration::from_millis(250),
+            lock_ttl: Duration::from_secs(3),
+            local_bytes: 64 << 20,
+            max_value_bytes: 8 << 20,
+            outage_grace: Duration::ZERO,
+        }
+    }
+}
+
+pub(crate) struct Engine {
+    pub(crate) settings: Settings,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) local: Arc<Local>,
+    pub(crate) flights: Arc<Flights>,
+    pub(crate) renewals: Arc<Renewals>,
+    pub(crate) marker: Arc<Marker>,
+    pub(crate) retry_queue: Arc<RetryQueue>,
+    pub(crate) repeats: Arc<Repeats>,
+    pub(crate) tasks: Tasks,
+    /// Ids that are loaded although a filter rules them out, to catch rows that it was not told of.
+    pub(crate) filter_samples: Throttle,
+    pub(crate) templates: Templates,
+}
+
+/// A reference to an engine, or to none if the cache is disabled.
+#[derive(Clone, Default)]
+pub(crate) struct EngineRef {
+    pub(crate) engine: Option<Arc<Engine>>,
+    /// Background tasks go without, or they would keep themselves running.
+    _owner: Option<Arc<Owner>>,
+}
+
+/// Stops the background tasks when the program has dropped its last `Cache`.
+struct Owner(Arc<Engine>);
+
+impl Engine {
+    /// `local` is the listener of `store`.
+    pub(crate) fn start(settings: Settings, store: Arc<dyn Store>, local: Arc<Local>) -> EngineRef {
+        let (flights, lock_ttl) = (Arc::<Flights>::default(), settings.lock_ttl);
+        let renewals = Arc::new(Renewals::new(store.clone(), flights.clone(), lock_ttl));
+        let marker = Arc::new(Marker {
+            store: store.clone(),
+            local: local.clone(),
+            flights: flights.clone(),
+            renewals: renewals.clone(),
+            lock_ttl,
+        });
+        let engine = Arc::new(Self {
+            settings,
+            store,
+            local,
+            flights,
+            renewals,
+            retry_queue: Arc::new(RetryQueue::new(marker.clone())),
+            repeats: Arc::new(Repeats::new(marker.clone())),
+            marker,
+            tasks: Tasks::new(),
+            filter_samples: Throttle::new(10, Duration::from_secs(1)),
+            templates: Templates::default(),
+        });
+        EngineRef { engine: Some(engine.clone()), _owner: Some(Arc::new(Owner(engine))) }
+    }
+
+    /// Whether the store has yet to confirm this process's eviction of a key or one of its tags.
+    pub(crate) fn is_eviction_pending(&self, key: &RawKey, tags: &[RawKey]) -> bool {
+        self.retry_queue.has_any(std::iter::once(key).chain(tags).cloned().map(Target::Key))
+    }
+
+    pub(crate) async fn shut_down(&self) -> Result<(), StoreError> {
+        self.store.first_attempt().await;
+        self.tasks.shut_down(self.settings.timeout).await;
+        let flushed = self.retry_queue.flush().await;
+        self.repeats.send_all().await;
+        self.renewals.release_all().await;
+        flushed
+    }
+}
+
+impl EngineRef {
+    /// The same engine, for a background task.
+    pub(crate) fn unowned(&self) -> Self {
+        Self { engine: self.engine.clone(), _owner: None }
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.tasks.stop();
+    }
+}

@@ -1,0 +1,329 @@
+//! Every eviction: mark the keys, let the write commit, release the marks.
+//!
+//! While a key is marked nothing can be stored there, so a crash between the commit and the release
+//! leaves nothing stale.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{FilterUpdate, Target};
+use crate::base::time::{Instant, WINDOW};
+use crate::format::raw_key::{self, RawKey};
+use crate::format::stamp::{Kind, Stamp};
+use crate::local::Local;
+use crate::protocol::background::{Held, Renewal, Renewals};
+use crate::protocol::flight::Flights;
+use crate::store::{Listener, MarkAction, Outcome, Step, Steps, Store, StoreError};
+
+/// The marks of a hung write are renewed for no longer than this.
+const RENEWAL_LIMIT: Duration = Duration::from_mins(1);
+
+/// The parts of a cache that an eviction touches.
+pub(crate) struct Marker {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) local: Arc<Local>,
+    pub(crate) flights: Arc<Flights>,
+    pub(crate) renewals: Arc<Renewals>,
+    pub(crate) lock_ttl: Duration,
+}
+
+/// One writer's marks and filter updates. If it is dropped, its commit may be still to come, so it
+/// leaves the keys marked for `lock_ttl`.
+pub(crate) struct Marks {
+    marker: Arc<Marker>,
+    keys: Vec<MarkedKey>,
+    updates: Vec<FilterUpdate>,
+    /// Those of `updates` that the store has not confirmed.
+    unconfirmed_updates: Vec<FilterUpdate>,
+    last_placed: Option<Instant>,
+    error: Option<StoreError>,
+}
+
+struct MarkedKey {
+    key: RawKey,
+    hold_until: Option<Instant>,
+    state: KeyState,
+}
+
+enum KeyState {
+    Unmarked,
+    /// The join was sent, and may or may not have happened.
+    Unconfirmed {
+        token: Stamp,
+    },
+    Marked {
+        token: Stamp,
+        _renewal: Renewal,
+    },
+}
+
+/// A value to leave in place of one of the marks.
+pub(crate) struct Put {
+    pub(crate) key: RawKey,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) life: Option<Duration>,
+    pub(crate) tag_extensions: Vec<Step>,
+}
+
+#[derive(Default)]
+pub(crate) struct Release {
+    pub(crate) put: Option<Put>,
+    /// No load or other write encloses this one, so it knows every key that is being evicted.
+    pub(crate) is_outermost: bool,
+}
+
+/// How a release went.
+#[derive(Default)]
+pub(crate) struct Released {
+    pub(crate) unconfirmed: Vec<Target>,
+    pub(crate) error: Option<StoreError>,
+    /// Some key was released while another may have held an old value, from which it could be refilled.
+    pub(crate) is_partial: bool,
+}
+
+impl Marks {
+    pub(crate) fn new(marker: &Arc<Marker>) -> Self {
+        Self {
+            marker: marker.clone(),
+            keys: Vec::new(),
+            updates: Vec::new(),
+            unconfirmed_updates: Vec::new(),
+            last_placed: None,
+            error: None,
+        }
+    }
+
+    /// Evicts what no running write stands behind. Keys stay marked until the time beside them.
+    pub(crate) async fn evict(
+        marker: &Arc<Marker>,
+        targets: impl IntoIterator<Item = (Target, Option<Instant>)>,
+    ) -> Released {
+        let mut marks = Self::new(marker);
+        for (target, hold_until) in targets {
+            marks.add(target, hold_until);
+        }
+        marks.place().await;
+        marks.release(Release { put: None, is_outermost: true }).await
+    }
+
+    pub(crate) fn add(&mut self, target: Target, hold_until: Option<Instant>) {
+        match target {
+            Target::Key(key) => {
+                self.keys.push(MarkedKey { key, hold_until, state: KeyState::Unmarked })
+            }
+            Target::Filter(update) => {
+                self.updates.push(update);
+                self.unconfirmed_updates.push(update);
+            }
+        }
+    }
+
+    /// Makes another writer's marks this one's.
+    pub(crate) fn absorb(&mut self, mut other: Self) {
+        self.keys.append(&mut other.keys);
+        self.updates.append(&mut other.updates);
+        self.unconfirmed_updates.append(&mut other.unconfirmed_updates);
+        self.last_placed = self.last_placed.max(other.last_placed);
+    }
+
+    /// Has the release leave every key marked until then.
+    pub(crate) fn hold_until(&mut self, until: Instant) {
+        for key in &mut self.keys {
+            key.hold_until = Some(until);
+        }
+    }
+
+    pub(crate) fn marked(&self) -> impl Iterator<Item = &RawKey> {
+        self.keys.iter().filter(|key| key.is_marked()).map(|key| &key.key)
+    }
+
+    pub(crate) fn unconfirmed(&self) -> Vec<Target> {
+        let keys = self.keys.iter().filter(|key| !key.is_marked());
+        let updates = self.unconfirmed_updates.iter().copied().map(Target::Filter);
+        keys.map(|key| Target::Key(key.key.clone())).chain(updates).collect()
+    }
+
+    /// Marks the keys and updates the filters, so that a crash after the commit hides no row either.
+    pub(crate) async fn place_before_commit(&mut self) -> Result<(), StoreError> {
+        let updates = self.unconfirmed_updates.clone();
+        self.place_with(&updates).await;
+        self.error.clone().map_or(Ok(()), Err)
+    }
+
+    /// Marks the keys that are not marked yet.
+    pub(crate) async fn place(&mut self) {
+        self.place_with(&[]).await;
+    }
+
+    /// Waits until no process serves a local copy from before the marks.
+    pub(crate) async fn wait_out_window(&self) {
+        if let Some(placed) = self.last_placed.filter(|placed| placed.elapsed() < WINDOW) {
+            self.marker.store.wait_out_window(placed).await;
+        }
+    }
+
+    /// Ends the write, whose keys have been placed. Filters are updated again, for a rebuild that
+    /// began after the first update and read the table before the commit.
+    pub(crate) async fn release(mut self, Release { put, is_outermost }: Release) -> Released {
+        // A write names A and D, where D is built on A. If D were released within the window, a
+        // reader could refill it from a local copy of the old A. A lone key has no such sibling.
+        let is_lone = matches!(&self.keys[..], [only] if raw_key::tag_text(&only.key).is_none());
+        let leaves_at_once = is_lone && is_outermost;
+        if !leaves_at_once {
+            self.wait_out_window().await;
+        }
+        let updates = std::mem::take(&mut self.updates);
+        let mut outcomes = self.leave(put, &updates).await;
+        // Redis dropped A's mark, and a reader stored the old A. The release has just freed D, which
+        // another reader may refill from that A. So every key is evicted again, and not only A.
+        if outcomes.contains(&Some(Outcome::Rejected)) && self.error.is_none() {
+            self.place().await;
+            if !leaves_at_once {
+                self.wait_out_window().await;
+            }
+            outcomes = self.leave(None, &[]).await;
+        }
+
+        let is_done = |outcome: &Option<Outcome>| match outcome {
+            Some(Outcome::Applied) => true,
+            // Lost twice, but the second mark came after the commit, so it has done its work.
+            Some(Outcome::Rejected) => self.error.is_none(),
+            _ => false,
+        };
+        let left = self.keys.iter().zip(&outcomes).filter(|(_, outcome)| !is_done(outcome));
+        let keys = left.map(|(key, _)| Target::Key(key.key.clone()));
+        let updates = self.unconfirmed_updates.iter().copied().map(Target::Filter);
+        let unconfirmed = keys.chain(updates).collect();
+        let has_missed = outcomes.iter().any(|outcome| *outcome != Some(Outcome::Applied));
+        let is_partial = has_missed && outcomes.len() > 1 && outcomes.iter().any(is_done);
+        self.keys.clear();
+        self.wait_out_window().await;
+        Released { unconfirmed, error: self.error.take(), is_partial }
+    }
+
+    /// Ends the write without waiting for the store, or for the window.
+    pub(crate) fn release_unawaited(mut self) {
+        self.send_last_steps();
+    }
+
+    fn send_last_steps(&mut self) {
+        let now = Instant::now();
+        let leave = |key: &MarkedKey| {
+            key.leave_step(key.token().unwrap_or_else(|| Stamp::new(Kind::Mark)), now)
+        };
+        let updates = FilterUpdate::steps(&self.updates).map(|(_, step)| step);
+        self.marker.store.send(self.keys.iter().map(leave).chain(updates).collect());
+        self.keys.clear();
+        self.updates.clear();
+    }
+
+    async fn place_with(&mut self, updates: &[FilterUpdate]) {
+        let (marker, new_token) = (self.marker.clone(), Stamp::new(Kind::Mark));
+        let join = |key: &mut MarkedKey| {
+            let token = key.token().unwrap_or(new_token);
+            key.state = KeyState::Unconfirmed { token };
+            Step::mark(&key.key, token, MarkAction::Join(marker.lock_ttl))
+        };
+        let joins = self.keys.iter_mut().filter(|key| !key.is_marked()).map(join).collect();
+        self.error = None;
+        let outcomes = self.run(joins, updates).await;
+        for (key, outcome) in self.keys.iter_mut().filter(|key| !key.is_marked()).zip(outcomes) {
+            let token = match outcome {
+                Outcome::Applied => key.token(),
+                Outcome::JoinedAs(token) => Some(token),
+                _ => None,
+            };
+            if let Some(token) = token {
+                let renewal =
+                    marker.renewals.start(&key.key, Held::Mark { writer: token }, RENEWAL_LIMIT);
+                key.state = KeyState::Marked { token, _renewal: renewal };
+                self.last_placed = Some(Instant::now());
+            }
+            // The push would drop the copy too, but an outage may begin before it arrives.
+            marker.local.changed(&key.key);
+            marker.flights.clear_leaders(&key.key);
+        }
+    }
+
+    /// Returns each key's outcome, or `None` if it was not marked.
+    async fn leave(
+        &mut self,
+        mut put: Option<Put>,
+        updates: &[FilterUpdate],
+    ) -> Vec<Option<Outcome>> {
+        let now = Instant::now();
+        let extensions = put.as_mut().map(|put| std::mem::take(&mut put.tag_extensions));
+        let leave = |key: &MarkedKey| {
+            let token = key.token().filter(|_| key.is_marked())?;
+            Some(match put.take_if(|put| put.key == key.key) {
+                Some(Put { bytes, life, .. }) => {
+                    Step::mark(&key.key, token, MarkAction::Put { bytes, life })
+                }
+                None => key.leave_step(token, now),
+            })
+        };
+        let steps = self.keys.iter().filter_map(leave).chain(extensions.into_iter().flatten());
+        let mut outcomes = self.run(steps.collect(), updates).await.into_iter();
+
+        // A token is never used again. A put that timed out can still reach Redis after the retry
+        // queue has marked the key anew. Under the same token it would take that mark for its own,
+        // and store an old value. So the old token is only asked to leave.
+        let mut leftovers = Vec::new();
+        let outcome = |key: &mut MarkedKey| {
+            let outcome = key.is_marked().then(|| outcomes.next()).flatten();
+            if let (None | Some(Outcome::Failed(_)), Some(token)) = (&outcome, key.token()) {
+                leftovers.push(Step::mark(&key.key, token, MarkAction::Leave));
+            }
+            key.state = KeyState::Unmarked;
+            outcome
+        };
+        let outcomes = self.keys.iter_mut().map(outcome).collect();
+        if !leftovers.is_empty() {
+            self.marker.renewals.release_later(leftovers);
+        }
+        outcomes
+    }
+
+    /// Sends the steps with the updates, and returns the outcomes of the steps.
+    async fn run(&mut self, mut steps: Steps, updates: &[FilterUpdate]) -> Vec<Outcome> {
+        let count = steps.len();
+        let (groups, update_steps): (Vec<_>, Vec<_>) = FilterUpdate::steps(updates).unzip();
+        steps.extend(update_steps);
+        let reply = self.marker.store.run(steps).await;
+        self.error = reply.error().or(self.error.take());
+        let mut outcomes: Vec<_> = reply.outcomes().collect();
+        if !updates.is_empty() {
+            let failed = groups.into_iter().zip(outcomes.drain(count..));
+            let failed = failed.filter(|(_, outcome)| *outcome != Outcome::Applied);
+            self.unconfirmed_updates = failed.flat_map(|(group, _)| group).copied().collect();
+        }
+        outcomes
+    }
+}
+
+impl Drop for Marks {
+    fn drop(&mut self) {
+        if !(self.keys.is_empty() && self.updates.is_empty()) {
+            self.hold_until(Instant::now() + self.marker.lock_ttl);
+            self.send_last_steps();
+        }
+    }
+}
+
+impl MarkedKey {
+    fn is_marked(&self) -> bool {
+        matches!(self.state, KeyState::Marked { .. })
+    }
+
+    fn token(&self) -> Option<Stamp> {
+        match self.state {
+            KeyState::Unmarked => None,
+            KeyState::Unconfirmed { token } | KeyState::Marked { token, .. } => Some(token),
+        }
+    }
+
+    fn leave_step(&self, token: Stamp, now: Instant) -> Step {
+        let hold = self.hold_until.filter(|until| now < *until).map(|until| until - now);
+        Step::mark(&self.key, token, hold.map_or(MarkAction::Leave, MarkAction::Hold))
+    }
+}

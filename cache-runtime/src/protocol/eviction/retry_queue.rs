@@ -1,0 +1,237 @@
+//! Evictions and filter updates that the store has not confirmed. Until it has, this process reads
+//! the keys concerned uncached.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::sweep::sweep;
+use super::{Marker, Marks, Target};
+use crate::base::throttle::Throttle;
+use crate::base::time::{Instant, WINDOW};
+use crate::protocol::background::{Job, Next, Worker};
+use crate::store::{Listener, Mode, StoreError};
+
+/// Past this many targets that the store has failed, they are forgotten and a sweep is due instead.
+const LIMIT: usize = 100_000;
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
+
+pub(crate) struct RetryQueue {
+    marker: Arc<Marker>,
+    pending: Mutex<Pending>,
+    /// Spares reads the lock while the queue is empty.
+    is_in_use: AtomicBool,
+    unconfirmed: AtomicU64,
+    worker: Worker,
+    log: Throttle,
+    #[cfg(feature = "metrics")]
+    gauge: std::sync::OnceLock<metrics::Gauge>,
+}
+
+#[derive(Default)]
+struct Pending {
+    targets: BTreeMap<Target, Retry>,
+    sweep: Option<Retry>,
+    writes: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Retry {
+    /// The latest write to queue it. A delivery that began before that write does not cover it.
+    write: u64,
+    /// The commit may come as late as this.
+    hold_until: Option<Instant>,
+    /// A key that the store refuses is tried less and less often, and so holds up no other.
+    due: Instant,
+    backoff: Duration,
+}
+
+impl RetryQueue {
+    pub(crate) fn new(marker: Arc<Marker>) -> Self {
+        Self {
+            marker,
+            pending: Mutex::default(),
+            is_in_use: AtomicBool::new(false),
+            unconfirmed: AtomicU64::new(0),
+            worker: Worker::default(),
+            log: Throttle::for_logs(),
+            #[cfg(feature = "metrics")]
+            gauge: std::sync::OnceLock::new(),
+        }
+    }
+
+    /// There is no `error` if the write ended before it could ask the store.
+    pub(crate) fn add(
+        self: &Arc<Self>,
+        targets: &[Target],
+        hold_until: Option<Instant>,
+        error: Option<&StoreError>,
+    ) {
+        if targets.is_empty() {
+            return;
+        }
+        let keys = || targets.iter().filter_map(Target::key);
+        if let Some(error) = error {
+            self.unconfirmed.fetch_add(keys().count() as u64, Ordering::Relaxed);
+            if self.log.admits() {
+                tracing::error!(cause = %error, "Redis did not confirm an eviction; it is queued and will be sent again");
+            }
+        }
+        self.change(|pending| pending.add(targets, hold_until));
+        // After the change. A read that has already found the queue empty has its watch fired here,
+        // and so keeps no copy.
+        keys().for_each(|key| self.marker.local.changed(key));
+        if error.is_some() {
+            self.enforce_limit();
+        }
+        self.worker.wake(self, &*self.marker.store);
+    }
+
+    /// Whether any of these is pending. They are listed only if the queue is in use.
+    pub(crate) fn has_any(&self, mut targets: impl Iterator<Item = Target>) -> bool {
+        self.is_in_use.load(Ordering::SeqCst) && {
+            let pending = self.pending.lock();
+            pending.sweep.is_some() || targets.any(|target| pending.targets.contains_key(&target))
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.pending.lock().len()
+    }
+
+    pub(crate) fn unconfirmed(&self) -> u64 {
+        self.unconfirmed.load(Ordering::Relaxed)
+    }
+
+    /// Tries once to deliver everything, whatever its backoff.
+    pub(crate) async fn flush(&self) -> Result<(), StoreError> {
+        self.deliver(Instant::now() + LONGEST_BACKOFF).await
+    }
+
+    async fn deliver(&self, due_by: Instant) -> Result<(), StoreError> {
+        let due: Vec<_> = (self.pending.lock().targets.iter())
+            .filter(|(_, retry)| retry.due <= due_by)
+            .map(|(target, retry)| (target.clone(), *retry))
+            .collect();
+        let targets: Vec<_> =
+            due.iter().map(|(target, retry)| (target.clone(), retry.hold_until)).collect();
+        let mut released = Marks::evict(&self.marker, targets).await;
+        released.unconfirmed.sort_unstable();
+        let is_up = self.marker.store.mode() != Mode::Unavailable;
+        self.change(|pending| {
+            for (target, tried) in due {
+                let has_failed = released.unconfirmed.binary_search(&target).is_ok();
+                match pending.targets.get_mut(&target).filter(|retry| retry.write == tried.write) {
+                    Some(_) if !has_failed => _ = pending.targets.remove(&target),
+                    Some(retry) if is_up => retry.back_off(),
+                    _ => {}
+                }
+            }
+        });
+        if released.error.is_some() {
+            self.enforce_limit();
+        }
+        released.error.map_or(Ok(()), Err).and(self.deliver_sweep().await)
+    }
+
+    async fn deliver_sweep(&self) -> Result<(), StoreError> {
+        let Some(tried) = self.pending.lock().sweep else {
+            return Ok(());
+        };
+        if let Some(until) = tried.hold_until {
+            tokio::time::sleep_until(until).await;
+        }
+        sweep(&self.marker.store).await?;
+        tokio::time::sleep(WINDOW).await;
+        self.change(|pending| pending.sweep.take_if(|sweep| sweep.write == tried.write));
+        Ok(())
+    }
+
+    fn enforce_limit(&self) {
+        if self.change(Pending::overflow) {
+            tracing::error!(
+                "over {LIMIT} evictions are queued; every entry will be evicted instead"
+            );
+            self.marker.local.all_changed();
+        }
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Pending) -> T) -> T {
+        let mut pending = self.pending.lock();
+        #[cfg(feature = "metrics")]
+        let before = pending.len();
+        let result = change(&mut pending);
+        self.is_in_use.store(pending.len() > 0, Ordering::SeqCst);
+        #[cfg(feature = "metrics")]
+        #[expect(clippy::cast_precision_loss, reason = "the limit is far below 2^52")]
+        self.gauge
+            .get_or_init(|| metrics::gauge!("cache_queued_evictions"))
+            .increment(pending.len() as f64 - before as f64);
+        result
+    }
+}
+
+impl Job for RetryQueue {
+    async fn pass(self: Arc<Self>) -> Next {
+        if self.marker.store.mode() == Mode::Unavailable {
+            self.enforce_limit();
+            return Next::After(FIRST_BACKOFF);
+        }
+        match self.deliver(Instant::now()).await {
+            Err(_) => Next::After(FIRST_BACKOFF),
+            Ok(()) if self.len() == 0 => Next::WhenWoken,
+            Ok(()) => Next::WhenWokenOrAfter(FIRST_BACKOFF),
+        }
+    }
+}
+
+/// The gauge is shared by every cache of the process.
+#[cfg(feature = "metrics")]
+impl Drop for RetryQueue {
+    fn drop(&mut self) {
+        if self.len() > 0 {
+            self.change(std::mem::take);
+        }
+    }
+}
+
+impl Pending {
+    fn add(&mut self, targets: &[Target], hold_until: Option<Instant>) {
+        let new = self.new_retry(hold_until);
+        for target in targets {
+            let retry = self.targets.entry(target.clone()).or_insert(new);
+            *retry = Retry { hold_until: retry.hold_until.max(hold_until), ..new };
+        }
+    }
+
+    /// Returns whether there were too many targets, and a sweep has replaced them.
+    fn overflow(&mut self) -> bool {
+        let overflows = self.targets.len() > LIMIT;
+        if overflows {
+            let forgotten = std::mem::take(&mut self.targets).into_values().chain(self.sweep);
+            self.sweep = Some(self.new_retry(forgotten.filter_map(|retry| retry.hold_until).max()));
+        }
+        overflows
+    }
+
+    fn new_retry(&mut self, hold_until: Option<Instant>) -> Retry {
+        self.writes += 1;
+        Retry { write: self.writes, hold_until, due: Instant::now(), backoff: FIRST_BACKOFF }
+    }
+
+    /// A sweep stands for the targets that it replaced.
+    fn len(&self) -> usize {
+        self.targets.len() + self.sweep.map_or(0, |_| LIMIT)
+    }
+}
+
+impl Retry {
+    fn back_off(&mut self) {
+        self.due = Instant::now() + self.backoff;
+        self.backoff = (2 * self.backoff).min(LONGEST_BACKOFF);
+    }
+}

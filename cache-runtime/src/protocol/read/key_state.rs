@@ -1,0 +1,486 @@
+//! One key's way through a read, as a state machine that awaits nothing.
+//!
+//! ```text
+//! New ──► Following ──────────────► Done
+//!  │          │ leads                ▲ a value
+//!  └──────────┴─► Claiming ──────────┤
+//!                  ▲   │             ├─► Replacing ─► Loading   an expired or useless entry
+//!                  │   ▼             └──────────────► Loading   nothing, so it has the lock
+//!                  Blocked                                      another's lock, or a write mark
+//! ```
+//!
+//! Each state owns the guards that it needs, so to drop a key frees its lock and its flight.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::call::{Call, OnExpiry, Proof, Request};
+use super::copies;
+use super::judge::{Replacement, Verdict, judge};
+use crate::base::time::{Instant, StoreTime};
+use crate::format::entry::TagVersion;
+use crate::format::raw_key::RawKey;
+use crate::format::stamp::{Head, Kind, Stamp};
+use crate::local::AnyValue;
+use crate::protocol::background::LockGuard;
+use crate::protocol::flight::{Blocked, FlightGuard, Role, SharedResult};
+use crate::protocol::lock::{Holder, Lock};
+use crate::stats;
+use crate::store::{Answer, Outcome, Step, Watch};
+
+/// How long after a write began its readers may wait for it, and not load without storing.
+const WRITE_WAIT: Duration = Duration::from_millis(50);
+/// How long an old value is served locally before another try to start its refresh.
+const REFRESH_RETRY: Duration = Duration::from_millis(50);
+/// A key that keeps changing under a reader is loaded without storing after this many tries.
+const MOST_LOST_RACES: u8 = 8;
+
+pub(super) struct KeyRead {
+    request: Request,
+    history: History,
+    state: State,
+}
+
+/// What keeps a key from going round for ever, and from being counted twice.
+#[derive(Default)]
+struct History {
+    has_waited: bool,
+    lost_races: u8,
+    /// When the write that it has waited for began.
+    awaited_write: Option<StoreTime>,
+}
+
+enum State {
+    New,
+    /// Another caller in this process leads.
+    Following {
+        flight: FlightGuard,
+        until: Instant,
+    },
+    /// Reads the key, and takes `lock` if it is absent.
+    Claiming {
+        lock: LockGuard,
+        flight: FlightGuard,
+        loads_anyway: bool,
+    },
+    /// Leads its flight, and waits for a lock or a mark in the store to go.
+    Blocked {
+        flight: FlightGuard,
+        until: Instant,
+        watches: Vec<Arc<Watch>>,
+    },
+    /// Puts `lock` in place of `seen`.
+    Replacing {
+        lock: LockGuard,
+        seen: Head,
+        versions: Vec<TagVersion>,
+        purpose: Purpose,
+        loads_anyway: bool,
+    },
+    Loading {
+        fence: Fence,
+        purpose: Purpose,
+    },
+    Done(AnyValue),
+}
+
+/// What allows a loaded value to be stored.
+pub(super) enum Fence {
+    /// Nothing does.
+    None,
+    /// That this is still at the key, and the tags still have these versions. Without `lock`, the
+    /// stamp is that of another caller's lock.
+    Stamp { stamp: Stamp, versions: Vec<TagVersion>, lock: Option<LockGuard> },
+}
+
+/// Who is waiting for a load.
+pub(super) enum Purpose {
+    /// The caller and its flight are. `stale` is for `stale_if`.
+    Answer { flight: FlightGuard, stale: Option<AnyValue> },
+    /// Nobody is, as they may have `stale`. With a permit it runs in the background.
+    Refresh { stale: AnyValue, permit: Option<Arc<OwnedSemaphorePermit>> },
+}
+
+/// A key that needs the body. The lock comes before the flight, and so is freed before a waiter wakes.
+pub(super) struct LoadingKey {
+    pub(super) request: Request,
+    pub(super) fence: Fence,
+    pub(super) purpose: Purpose,
+}
+
+pub(super) enum Event<'a> {
+    /// Something that the key waits for may have happened.
+    Turn { is_retry_due: bool },
+    /// The store has answered the key's step.
+    Answer { answer: Answer, is_unsent: bool, proof: &'a Proof },
+    /// The caller is about to run its body for other keys.
+    StepAside,
+}
+
+/// What a key needs of the loop.
+pub(super) enum Next {
+    Ask(KeyRead, Step),
+    Wait(KeyRead),
+    Load(LoadingKey),
+    Refresh(LoadingKey, AnyValue),
+    Done(Request, AnyValue),
+}
+
+/// One change of state, with everything but the state.
+struct Transition<'a> {
+    call: &'a Call,
+    request: &'a Request,
+    history: &'a mut History,
+}
+
+impl LoadingKey {
+    pub(super) fn refresh_permit(&self) -> Option<Arc<OwnedSemaphorePermit>> {
+        if let Purpose::Refresh { permit, .. } = &self.purpose { permit.clone() } else { None }
+    }
+
+    pub(super) fn replaces_value(&self) -> bool {
+        matches!(self.fence, Fence::Stamp { stamp, .. } if stamp.is(Kind::Value))
+    }
+}
+
+impl KeyRead {
+    pub(super) fn new(request: Request) -> Self {
+        Self { request, history: History::default(), state: State::New }
+    }
+
+    pub(super) fn on(self, event: Event<'_>, call: &Call) -> Self {
+        let Self { request, mut history, state } = self;
+        let mut to = Transition { call, request: &request, history: &mut history };
+        let state = match (state, event) {
+            (State::New, Event::Turn { .. }) => to.take_role(to.join_flight()),
+            (State::Following { flight, .. }, Event::Turn { .. }) => to.take_role(flight),
+            (State::Blocked { flight, until, watches }, Event::Turn { is_retry_due })
+                if is_retry_due
+                    || until <= Instant::now()
+                    || watches.iter().any(|it| it.has_fired()) =>
+            {
+                to.claim(flight, false)
+            }
+            (State::Blocked { flight, until, .. }, Event::StepAside) => {
+                flight.resign();
+                State::Following { flight, until }
+            }
+            (State::Claiming { lock, flight, .. }, Event::Answer { is_unsent: true, .. }) => {
+                lock.forget();
+                to.do_without_store(flight)
+            }
+            (
+                State::Claiming { lock, flight, loads_anyway },
+                Event::Answer { answer, proof, .. },
+            ) => to.read_entry(lock, flight, loads_anyway, answer, proof),
+            (
+                State::Replacing { lock, versions, purpose, loads_anyway, .. },
+                Event::Answer { answer, .. },
+            ) => match answer.outcome {
+                Outcome::Applied => Transition::load(lock, versions, purpose),
+                outcome => to.lose_replacement(lock, purpose, loads_anyway, &outcome),
+            },
+            (state, _) => state,
+        };
+        Self { request, history, state }
+    }
+
+    pub(super) fn next(self, call: &Call, asks_for_pushes: bool) -> Next {
+        let (key, ttl) = (&self.request.key, call.engine.settings.lock_ttl);
+        match self.state {
+            State::Claiming { ref lock, .. } => {
+                let step = lock.lock.claim(key, ttl).tracked(asks_for_pushes);
+                Next::Ask(self, step)
+            }
+            State::Replacing { ref lock, ref seen, .. } => {
+                let step = lock.lock.replace(key, seen.clone(), call.engine.store.now(), ttl);
+                Next::Ask(self, step)
+            }
+            State::New | State::Following { .. } | State::Blocked { .. } => Next::Wait(self),
+            State::Loading { fence, purpose } => {
+                let stale = match &purpose {
+                    Purpose::Refresh { stale, permit: Some(_) } => Some(stale.clone()),
+                    _ => None,
+                };
+                let key = LoadingKey { request: self.request, fence, purpose };
+                match stale {
+                    Some(stale) => {
+                        call.options.counters.count(stats::Event::StaleHit);
+                        Next::Refresh(key, stale)
+                    }
+                    None => Next::Load(key),
+                }
+            }
+            State::Done(value) => Next::Done(self.request, value),
+        }
+    }
+
+    pub(super) fn tags_to_read(&self) -> &[RawKey] {
+        if let State::Claiming { .. } = self.state { &self.request.tags } else { &[] }
+    }
+
+    /// What tells a blocked key of a change. `None` if it is not blocked.
+    pub(super) fn watches(&self) -> Option<&[Arc<Watch>]> {
+        if let State::Blocked { watches, .. } = &self.state { Some(watches) } else { None }
+    }
+
+    /// When a waiting key needs a turn at the latest.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        match self.state {
+            State::Following { until, .. } | State::Blocked { until, .. } => Some(until),
+            _ => None,
+        }
+    }
+}
+
+impl Transition<'_> {
+    fn join_flight(&self) -> FlightGuard {
+        let (Call { engine, options, caller, .. }, request) = (self.call, self.request);
+        // A call after an unconfirmed eviction must not take a value that a leader read from the store.
+        let trusts_store = !engine.is_eviction_pending(&request.key, &request.tags);
+        let traits = (request.fingerprint, options.on_expiry, options.is_forced, &request.tags);
+        let class = engine.flights.class(options.codec.type_id, traits, trusts_store);
+        engine.flights.join(&request.key, class, caller)
+    }
+
+    fn take_role(&mut self, mut flight: FlightGuard) -> State {
+        let counters = &self.call.options.counters;
+        match flight.role() {
+            Role::Take(SharedResult { value, is_stale, .. }) => {
+                if is_stale {
+                    counters.count(stats::Event::StaleHit);
+                } else if !self.history.has_waited {
+                    counters.count_hit(stats::Event::RedisHit, value.is_empty);
+                }
+                State::Done(value)
+            }
+            Role::Lead => self.claim(flight, false),
+            Role::LeadForParked(parked) => {
+                self.call.engine.renewals.release_parked(&parked);
+                self.claim(flight, false)
+            }
+            Role::Blocked(Blocked::LoadAnyway { is_overdue }) => {
+                self.warn_if(is_overdue);
+                self.claim(flight, true)
+            }
+            Role::Blocked(Blocked::Wait { until }) => {
+                self.count_wait();
+                State::Following { flight, until }
+            }
+        }
+    }
+
+    fn claim(&self, flight: FlightGuard, loads_anyway: bool) -> State {
+        if !flight.trusts_store() {
+            return Self::load_unstored(flight);
+        }
+        let lock = Lock::new(Kind::Lock, Holder::new(self.call.caller.holds_connection));
+        State::Claiming { lock: self.guard(lock), flight, loads_anyway }
+    }
+
+    fn read_entry(
+        &mut self,
+        lock: LockGuard,
+        flight: FlightGuard,
+        loads_anyway: bool,
+        Answer { outcome, watch }: Answer,
+        proof: &Proof,
+    ) -> State {
+        let versions = proof.tags.versions(&self.request.tags);
+        let verdict = judge(&outcome, &versions, lock.lock, self.request, self.call, proof.now);
+        let versions = versions.unwrap_or_default();
+        match (&verdict, outcome) {
+            (Verdict::Won, _) => {
+                if self.history.has_waited {
+                    flight.meet_no_lock();
+                }
+                return Self::load(lock, versions, Purpose::Answer { flight, stale: None });
+            }
+            // The claim took the lock, or may have, but a tag stands in the way.
+            (_, Outcome::Applied | Outcome::Failed(_)) => drop(lock),
+            _ => lock.forget(),
+        }
+        match verdict {
+            Verdict::Won | Verdict::Unanswered => self.do_without_store(flight),
+            Verdict::Foreign => self.leave_foreign_key(flight),
+            Verdict::Serve { value, is_stale, until } => {
+                self.serve(flight, value, is_stale, proof.now.until(until), watch, proof)
+            }
+            Verdict::Marked { lone_write } => {
+                let mut watches: Vec<_> = proof.tags.marks(&self.request.tags).collect();
+                watches.extend(watch.filter(|_| watches.is_empty()));
+                self.meet_mark(flight, lone_write, watches, proof.now)
+            }
+            Verdict::Locked { holder, stamp, stale } => {
+                let mut flight = flight;
+                if !loads_anyway {
+                    match flight.meet_lock(holder) {
+                        Blocked::Wait { until } => {
+                            return self.block(flight, until, Vec::from_iter(watch));
+                        }
+                        Blocked::LoadAnyway { is_overdue } => self.warn_if(is_overdue),
+                    }
+                }
+                let fence = Fence::Stamp { stamp, versions, lock: None };
+                State::Loading { fence, purpose: Purpose::Answer { flight, stale } }
+            }
+            Verdict::Replace(Replacement { seen, lock, stale: Some((stale, kept_until)) })
+                if self.call.options.on_expiry.serves_stale() =>
+            {
+                let life = proof.now.until(kept_until);
+                let is_background = self.call.options.on_expiry == OnExpiry::RefreshInBackground;
+                let permit = is_background.then(|| self.call.refresh_permit()).flatten();
+                if is_background && permit.is_none() {
+                    return self.serve(flight, stale, true, life.min(REFRESH_RETRY), watch, proof);
+                }
+                // The waiters need not learn who refreshes.
+                flight.publish(proof.result(stale.clone(), true, life));
+                // Nobody waits for a refresh, so nobody would overtake a hung one. Its lock lapses instead.
+                let (renewals, wait) = (&self.call.engine.renewals, self.call.caller.wait);
+                let lock = LockGuard::new(renewals, &self.request.key, lock, None, wait);
+                let purpose = Purpose::Refresh { stale, permit };
+                State::Replacing { lock, seen, versions, purpose, loads_anyway }
+            }
+            Verdict::Replace(Replacement { seen, lock, stale }) => {
+                flight.meet_no_lock();
+                let purpose = Purpose::Answer { flight, stale: stale.map(|(value, _)| value) };
+                State::Replacing { lock: self.guard(lock), seen, versions, purpose, loads_anyway }
+            }
+        }
+    }
+
+    /// A call waits for one write, and only while that has the mark to itself. Under overlapping or
+    /// back-to-back writes the key would never come free, and each read would wait for nothing.
+    fn meet_mark(
+        &mut self,
+        flight: FlightGuard,
+        lone_write: Option<StoreTime>,
+        watches: Vec<Arc<Watch>>,
+        now: StoreTime,
+    ) -> State {
+        flight.meet_no_lock();
+        let write =
+            lone_write.filter(|began| *self.history.awaited_write.get_or_insert(*began) == *began);
+        let rest = write.map_or(Duration::ZERO, |began| now.until(began.after(WRITE_WAIT)));
+        // A write seems to begin in the future if the estimate of the store's clock is behind.
+        if rest.is_zero() || rest > 2 * WRITE_WAIT {
+            return Self::load_unstored(flight);
+        }
+        self.block(flight, Instant::now() + rest, watches)
+    }
+
+    fn lose_replacement(
+        &mut self,
+        lock: LockGuard,
+        purpose: Purpose,
+        loads_anyway: bool,
+        outcome: &Outcome,
+    ) -> State {
+        match outcome {
+            Outcome::Failed(_) => drop(lock),
+            _ => lock.forget(),
+        }
+        self.history.lost_races += 1;
+        match (purpose, outcome) {
+            (Purpose::Refresh { stale, .. }, _) => {
+                self.call.options.counters.count(stats::Event::StaleHit);
+                State::Done(stale)
+            }
+            (Purpose::Answer { flight, .. }, Outcome::Foreign) => self.leave_foreign_key(flight),
+            (Purpose::Answer { flight, .. }, Outcome::Rejected)
+                if self.history.lost_races < MOST_LOST_RACES =>
+            {
+                self.claim(flight, loads_anyway)
+            }
+            (Purpose::Answer { flight, .. }, _) => self.do_without_store(flight),
+        }
+    }
+
+    fn serve(
+        &self,
+        flight: FlightGuard,
+        value: AnyValue,
+        is_stale: bool,
+        life: Duration,
+        watch: Option<Arc<Watch>>,
+        proof: &Proof,
+    ) -> State {
+        let event = if is_stale { stats::Event::StaleHit } else { stats::Event::RedisHit };
+        self.call.options.counters.count_hit(event, value.is_empty);
+        let result = proof.result(value, is_stale, life);
+        copies::keep(self.call, self.request, &result, life, watch, proof);
+        Self::done(flight, result)
+    }
+
+    fn do_without_store(&self, flight: FlightGuard) -> State {
+        self.call.options.counters.count(stats::Event::Error);
+        match copies::in_grace(self.call, self.request) {
+            Some(result) => Self::done(flight, result),
+            None => Self::load_unstored(flight),
+        }
+    }
+
+    fn leave_foreign_key(&self, flight: FlightGuard) -> State {
+        let counters = &self.call.options.counters;
+        counters.count(stats::Event::ForeignKey);
+        if counters.foreign_key_log.admits() {
+            tracing::warn!(
+                template = counters.template,
+                "a call runs uncached, as another program's data is at its key; give the cache a prefix"
+            );
+        }
+        Self::load_unstored(flight)
+    }
+
+    fn block(&mut self, flight: FlightGuard, until: Instant, watches: Vec<Arc<Watch>>) -> State {
+        self.count_wait();
+        State::Blocked { flight, until, watches }
+    }
+
+    fn load(lock: LockGuard, versions: Vec<TagVersion>, purpose: Purpose) -> State {
+        State::Loading {
+            fence: Fence::Stamp { stamp: lock.lock.stamp, versions, lock: Some(lock) },
+            purpose,
+        }
+    }
+
+    fn load_unstored(flight: FlightGuard) -> State {
+        State::Loading { fence: Fence::None, purpose: Purpose::Answer { flight, stale: None } }
+    }
+
+    fn done(flight: FlightGuard, result: SharedResult) -> State {
+        let value = result.value.clone();
+        flight.publish(result);
+        State::Done(value)
+    }
+
+    fn guard(&self, lock: Lock) -> LockGuard {
+        let Call { engine, caller, .. } = self.call;
+        LockGuard::new(
+            &engine.renewals,
+            &self.request.key,
+            lock,
+            Some(caller.clone()),
+            Duration::MAX,
+        )
+    }
+
+    fn count_wait(&mut self) {
+        if !std::mem::replace(&mut self.history.has_waited, true) {
+            self.call.options.counters.count(stats::Event::Wait);
+        }
+    }
+
+    fn warn_if(&self, is_overdue: bool) {
+        let (counters, wait) = (&self.call.options.counters, self.call.caller.wait);
+        if is_overdue && counters.slow_load_log.admits() {
+            tracing::warn!(
+                template = counters.template,
+                ?wait,
+                "a load has outlasted `wait`; one more caller loads"
+            );
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! The keys of a read that need the body: running it, and each way in which that can end.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use smallvec::SmallVec;
+
+use super::call::Call;
+use super::filter;
+use super::key_state::{Fence, LoadingKey, Purpose};
+use super::pending_store::PendingStore;
+use crate::base::time::Instant;
+use crate::format::entry::Draft;
+use crate::local::AnyValue;
+use crate::protocol::context::{Context, StoredBody};
+use crate::protocol::engine::Engine;
+use crate::stats::{Counters, Event};
+use crate::store::Lease;
+
+/// A hung background refresh is dropped after this, or after a longer `wait`.
+const REFRESH_LIMIT: Duration = Duration::from_mins(1);
+
+/// Values, each with the index of its request.
+pub(crate) type Found = SmallVec<[(usize, AnyValue); 1]>;
+
+/// What the body gave for one key.
+pub(crate) struct Loaded {
+    pub(crate) value: AnyValue,
+    /// `None` if the value is not to be stored.
+    pub(crate) draft: Option<Draft>,
+}
+
+/// To drop it is to cancel it: its locks are freed, and waiters take over.
+pub(crate) struct Load {
+    keys: SmallVec<[LoadingKey; 1]>,
+    /// That of the connection which took the locks.
+    pub(super) lease: Option<Arc<Lease>>,
+    /// When the body began.
+    began: Instant,
+    /// In a task of its own, and so not under the caller's waker.
+    is_background: bool,
+    call: Arc<Call>,
+}
+
+/// Encodes the value of the request with this index, for an entry with so many tags.
+pub(crate) trait Prepare: FnMut(usize, usize, &Engine, &Counters) -> Loaded {}
+
+impl<F: FnMut(usize, usize, &Engine, &Counters) -> Loaded> Prepare for F {}
+
+#[expect(
+    clippy::boxed_local,
+    reason = "it stays boxed, to keep annotated functions' futures small"
+)]
+impl Load {
+    pub(super) fn add(load: &mut Option<Box<Self>>, key: LoadingKey, call: &Arc<Call>) {
+        let new = || Self {
+            keys: SmallVec::new(),
+            lease: None,
+            began: Instant::now(),
+            is_background: false,
+            call: call.clone(),
+        };
+        load.get_or_insert_with(|| Box::new(new())).keys.push(key);
+    }
+
+    pub(crate) fn indices(&self) -> impl Iterator<Item = usize> {
+        self.keys.iter().map(|key| key.request.index)
+    }
+
+    /// Runs the body in the caller's task.
+    pub(crate) async fn run<F: Future>(&mut self, body: Pin<&mut F>) -> F::Output {
+        let context = self.begin(Context::current());
+        self.call.caller.watched(pin!(context.around(body))).await
+    }
+
+    /// Stores what the body gave, and passes it to the waiters.
+    ///
+    /// The caller does not wait for the store's reply, unless an older value may be at the key, which
+    /// its next call could then get.
+    pub(crate) fn fill(mut self: Box<Self>, prepare: &mut dyn Prepare) -> BoxFuture<'static, ()> {
+        let call = self.call.clone();
+        let (mut pending, mut missed_by_filter) =
+            (PendingStore::new(&call, self.began), Vec::new());
+        let permit = self.keys.first().and_then(LoadingKey::refresh_permit);
+        let mut awaits_reply = call.options.is_forced;
+        for key in self.keys.drain(..) {
+            let request = &key.request;
+            let loaded =
+                prepare(request.index, request.tags.len(), &call.engine, &call.options.counters);
+            missed_by_filter.extend(request.member.filter(|_| !loaded.value.is_empty));
+            awaits_reply |= key.replaces_value();
+            pending.fill(key, loaded);
+        }
+        let is_background = self.is_background;
+        async move {
+            let sent = pin!(async {
+                if awaits_reply { _ = pending.send().await } else { pending.send_unawaited().await }
+            });
+            if is_background {
+                sent.await
+            } else {
+                call.caller.watched(sent).await
+            }
+            filter::audit(&call, missed_by_filter).await;
+            drop(permit);
+        }
+        .boxed()
+    }
+
+    /// The body has failed. Returns the expired values, if the load was only to refresh them all.
+    pub(crate) fn fail(mut self: Box<Self>) -> Option<Found> {
+        self.fail_keys()
+    }
+
+    /// The body has failed in a way that allows an expired value. Returns one if the store still
+    /// holds it.
+    pub(crate) fn fall_back(mut self: Box<Self>) -> BoxFuture<'static, Option<AnyValue>> {
+        let mut pending = PendingStore::new(&self.call, self.began);
+        let without_stale = self.keys.drain(..).filter_map(|key| pending.keep_stale(key).err());
+        self.keys = without_stale.map(|key| *key).collect();
+        self.fail_keys();
+        async move { self.call.caller.watched(pin!(pending.send())).await }.boxed()
+    }
+
+    /// The body's rows do not map to its ids, so they are neither stored nor shared.
+    pub(crate) fn discard(self: Box<Self>) {
+        let counters = &self.call.options.counters;
+        counters.count(Event::Refused);
+        if counters.refusal_log.admits() {
+            tracing::warn!(
+                template = counters.template,
+                "a batch is not cached: it has several rows for one id, or a row that was not asked for"
+            );
+        }
+        self.fail();
+    }
+
+    /// Runs `body` in a task that the cache owns. It gives `None` when it fails.
+    pub(crate) fn spawn(
+        mut self: Box<Self>,
+        body: impl Future<Output = Option<impl Prepare>> + Send + 'static,
+    ) {
+        self.is_background = true;
+        let (context, call) = (Context::detached(), self.call.clone());
+        let limit = REFRESH_LIMIT.max(call.caller.wait);
+        call.engine.tasks.spawn_refresh(async move {
+            let body = tokio::time::timeout(limit, self.begin(context).around(body));
+            let stored = match body.await {
+                Ok(Some(mut prepare)) => self.fill(&mut prepare),
+                _ => return drop(self.fail()),
+            };
+            stored.await;
+        });
+    }
+
+    /// Returns the context for the body.
+    fn begin(&mut self, mut context: Context) -> Context {
+        self.began = Instant::now();
+        self.keys.iter().for_each(|_| self.call.options.counters.count(Event::Load));
+        context.add_busy(self.keys.iter().map(|key| key.request.key.clone()).collect());
+        if self.keys.iter().any(|key| matches!(key.fence, Fence::Stamp { .. })) {
+            context.stored_body = Some(StoredBody { began: self.began, lease: self.lease.take() });
+        }
+        context
+    }
+
+    fn fail_keys(&mut self) -> Option<Found> {
+        let (now, counters) = (self.call.engine.store.now(), &self.call.options.counters);
+        let (count, mut found) = (self.keys.len(), Found::new());
+        for LoadingKey { request, fence, purpose } in self.keys.drain(..) {
+            // Before the waiters wake, so that the next one finds the lock free.
+            if let Fence::Stamp { lock: Some(lock), .. } = fence {
+                lock.release_after_failure(now);
+            }
+            match purpose {
+                Purpose::Answer { flight, .. } => flight.fail(),
+                Purpose::Refresh { stale, .. } => found.push((request.index, stale)),
+            }
+        }
+        if !found.is_empty() && counters.refresh_log.admits() {
+            tracing::warn!(template = counters.template, "a refresh failed; the old value stays");
+        }
+        (found.len() == count).then_some(found)
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.fail_keys();
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! A cached call, for any number of keys. [`Read::advance`] is the whole loop and does all its I/O.
+//! `key_state` decides each key's next move, and a [`Load`] takes the keys that need the body.
+
+mod call;
+mod copies;
+mod filter;
+mod judge;
+mod key_state;
+mod load;
+mod pending_store;
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use smallvec::SmallVec;
+
+use self::call::{Call, Proof};
+pub(crate) use self::call::{Codec, OnExpiry, Options, Request};
+use self::key_state::{Event, KeyRead, Next};
+pub(crate) use self::load::{Found, Load, Loaded, Prepare};
+use super::caller::Caller;
+use super::engine::Engine;
+use super::tags::Tags;
+use crate::base::time::Instant;
+use crate::store::{Lease, Reply, Steps, StoreError};
+
+/// A larger batch takes several round trips, so that no lock is taken long before its reply is read.
+const KEYS_PER_LOOKUP: usize = 4096;
+
+/// With pushes, retries only cover a lock that lapses, whose push can be very late.
+const BACKOFF_WITH_PUSHES: ExponentialBuilder =
+    backoff(Duration::from_millis(100), Duration::from_millis(100));
+const BACKOFF: ExponentialBuilder = backoff(Duration::from_millis(1), Duration::from_millis(32));
+
+const fn backoff(first: Duration, longest: Duration) -> ExponentialBuilder {
+    ExponentialBuilder::new()
+        .with_min_delay(first)
+        .with_max_delay(longest)
+        .with_jitter()
+        .without_max_times()
+}
+
+type Keys = SmallVec<[KeyRead; 1]>;
+
+pub(crate) struct Read {
+    /// The keys that have not had their first turn.
+    requests: Vec<Request>,
+    /// That of a local copy which a heartbeat may make current.
+    pub(crate) lapsed_lease: Option<Arc<Lease>>,
+    /// The keys whose move it is.
+    ready: VecDeque<KeyRead>,
+    /// The keys that wait for another caller, a lock or a write.
+    waiting: Vec<KeyRead>,
+    /// A heartbeat has used up this call's `timeout`, so it does not ask the store again.
+    is_store_silent: bool,
+    asks_for_pushes: bool,
+    retry: Option<Box<Retry>>,
+    call: Arc<Call>,
+}
+
+/// When to look again at the keys that another process has locked or marked.
+struct Retry {
+    backoff: ExponentialBackoff,
+    at: Option<Instant>,
+}
+
+/// How far a read has come.
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub(crate) found: Found,
+    /// The keys that need the body now.
+    pub(crate) load: Option<Box<Load>>,
+    /// The keys to reload in the background. Their expired values are in `found`.
+    pub(crate) refresh: Option<Box<Load>>,
+}
+
+impl Read {
+    pub(crate) fn new(engine: Arc<Engine>, options: Options, caller: Arc<Caller>) -> Self {
+        Self {
+            requests: Vec::new(),
+            lapsed_lease: None,
+            ready: VecDeque::new(),
+            waiting: Vec::new(),
+            is_store_silent: false,
+            asks_for_pushes: options.keeps_copies,
+            retry: None,
+            call: Arc::new(Call::new(engine, options, caller)),
+        }
+    }
+
+    pub(crate) fn add(&mut self, request: Request) {
+        self.requests.push(request);
+    }
+
+    /// Runs until every key has a value, or some need the body. It never waits for others while it
+    /// holds a lock, so overlapping batches cannot deadlock.
+    ///
+    /// Boxed, so that it adds little to the size and the compile time of each annotated function.
+    pub(crate) fn advance(&mut self) -> BoxFuture<'_, Progress> {
+        async move {
+            let caller = self.call.caller.clone();
+            caller.watched(pin!(self.run())).await
+        }
+        .boxed()
+    }
+
+    async fn run(&mut self) -> Progress {
+        let (call, mut progress) = (self.call.clone(), Progress::default());
+
+        // Local copies and the Bloom filter may answer a key before it takes part in a flight.
+        let mut requests = std::mem::take(&mut self.requests);
+        call.key_count.fetch_add(requests.len(), Ordering::Relaxed);
+        if let Some(lease) = self.lapsed_lease.take() {
+            let revived = copies::revive(&call, lease, &mut requests, &mut progress.found);
+            self.is_store_silent = Box::pin(revived).await.is_err();
+        }
+        if let Some(filter) = call.options.filter {
+            let filter = Some(filter).filter(|_| !self.is_store_silent);
+            Box::pin(filter::reject(&call, filter, &mut requests, &mut progress.found)).await;
+        }
+        let mut requests = requests.into_iter();
+        self.ready.extend(self.waiting.drain(..));
+
+        let (mut is_retry_due, mut missed_by_filter, mut lease) = (false, Vec::new(), None);
+        loop {
+            // Each key moves as far as it can without the store.
+            let (mut asking, mut steps) = (Keys::new(), Steps::new());
+            while asking.len() < KEYS_PER_LOOKUP
+                && let Some(key) =
+                    self.ready.pop_front().or_else(|| requests.next().map(KeyRead::new))
+            {
+                match key.on(Event::Turn { is_retry_due }, &call).next(&call, self.asks_for_pushes)
+                {
+                    Next::Ask(key, step) => {
+                        asking.push(key);
+                        steps.push(step);
+                    }
+                    Next::Wait(key) => self.waiting.push(key),
+                    Next::Done(request, value) => {
+                        missed_by_filter.extend(request.member.filter(|_| !value.is_empty));
+                        progress.found.push((request.index, value));
+                    }
+                    Next::Load(key) => Load::add(&mut progress.load, key, &call),
+                    Next::Refresh(key, stale) => {
+                        progress.found.push((key.request.index, stale));
+                        Load::add(&mut progress.refresh, key, &call);
+                    }
+                }
+            }
+
+            if !asking.is_empty() {
+                lease = self.look_up(asking, steps).await;
+            } else if progress.load.is_none()
+                && progress.refresh.is_none()
+                && !self.waiting.is_empty()
+            {
+                is_retry_due = self.sleep().await;
+                self.ready.extend(self.waiting.drain(..));
+            } else {
+                break;
+            }
+        }
+
+        // While the body runs, others lead the keys that this read is only waiting for.
+        self.ready.extend(self.waiting.drain(..).map(|key| key.on(Event::StepAside, &call)));
+        for load in progress.load.iter_mut().chain(&mut progress.refresh) {
+            load.lease.clone_from(&lease);
+        }
+        filter::audit(&call, missed_by_filter).await;
+        progress
+    }
+
+    /// One round trip, which reads or locks each key and reads its tags. Returns the connection's lease.
+    async fn look_up(&mut self, keys: Keys, mut steps: Steps) -> Option<Arc<Lease>> {
+        let Call { engine, options, .. } = &*self.call;
+        let mut tags = Tags::new(keys.iter().flat_map(KeyRead::tags_to_read));
+        steps.extend(tags.claims(engine.store.now(), options.tag_life, self.asks_for_pushes));
+        let Reply { mut answers, sent, lease, is_unsent } = if self.is_store_silent {
+            Reply::unsent(steps.len(), &StoreError::timed_out())
+        } else {
+            engine.store.run(steps).await
+        };
+        tags.establish(answers.drain(keys.len()..), &*engine.store).await;
+
+        let proof = Proof { sent, lease, tags, now: engine.store.now() };
+        for (key, answer) in keys.into_iter().zip(answers).rev() {
+            let key = key.on(Event::Answer { answer, is_unsent, proof: &proof }, &self.call);
+            self.ready.push_front(key);
+        }
+        proof.lease
+    }
+
+    /// Sleeps until some waiting key may have changed. Returns whether it is time to ask the store
+    /// again about those that are locked or marked.
+    async fn sleep(&mut self) -> bool {
+        let Call { engine, caller, .. } = &*self.call;
+        let mut blocked = self.waiting.iter().filter_map(KeyRead::watches).peekable();
+        if let Some(watches) = blocked.peek() {
+            if !std::mem::replace(&mut self.asks_for_pushes, true) {
+                return true;
+            }
+            let policy = if watches.is_empty() { BACKOFF } else { BACKOFF_WITH_PUSHES };
+            let new_retry = || Box::new(Retry { backoff: policy.build(), at: None });
+            let Retry { backoff, at } = &mut **self.retry.get_or_insert_with(new_retry);
+            at.get_or_insert_with(|| {
+                Instant::now()
+                    + backoff.next().unwrap_or_default().min(engine.settings.lock_ttl / 4)
+            });
+        }
+        blocked.flatten().for_each(|watch| watch.wake(caller.alarm()));
+
+        let retry_at = self.retry.as_ref().and_then(|retry| retry.at);
+        let deadlines = self.waiting.iter().filter_map(KeyRead::deadline);
+        if let Some(deadline) = deadlines.chain(retry_at).min() {
+            _ = Box::pin(tokio::time::timeout_at(deadline, caller.alarm().notified())).await;
+        }
+        let retry = self.retry.as_mut();
+        retry.and_then(|retry| retry.at.take_if(|at| *at <= Instant::now())).is_some()
+    }
+}
