@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::base::random::random_range;
 use crate::base::time::LONGEST;
-use crate::codec::{self, Same, Value};
+use crate::codec::{self, Refusal, Same, Value};
 use crate::format::entry::{Draft, Life};
 use crate::local::AnyValue;
 use crate::protocol::engine::Engine;
@@ -203,7 +203,7 @@ pub(super) fn restore<V: Value>(any: AnyValue) -> Option<V> {
     any.value.downcast().ok().map(Arc::unwrap_or_clone)
 }
 
-fn refuse(counters: &Counters, value_type: &str, refusal: &dyn std::fmt::Display) {
+fn refuse(counters: &Counters, value_type: &str, refusal: &Refusal) {
     counters.count(Event::Refused);
     if counters.refusal_log.admits() {
         tracing::warn!(

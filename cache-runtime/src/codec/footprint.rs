@@ -3,15 +3,15 @@
 //! Serde hands over each field with its real type, so a field's size is exact. It hands over the
 //! items of a collection behind references, so theirs is added up from their parts.
 
-use std::fmt::Display;
 use std::mem::needs_drop;
 
 use serde::ser::{self, Serialize, Serializer};
 
-use super::{MAX_DEPTH, Refusal, Value, is_json};
+use super::refusal::{Cause, Refusal};
+use super::{Value, depth, is_json};
 
-/// Where the walk gives up. Unlike [`MAX_DEPTH`] it counts options and newtypes too.
-const MAX_CALLS: usize = 4 * MAX_DEPTH;
+/// The walk enters options and newtypes too, which are no levels of a value's depth.
+const CALLS_PER_LEVEL: usize = 8;
 
 /// A `String`, a `Vec` or a `BTreeMap`, without its contents.
 const HANDLE: usize = size_of::<String>();
@@ -24,13 +24,10 @@ const MIN_MAP_SLOTS: usize = 11;
 
 /// The estimated bytes of `value`, with its heap and the allocator's rounding.
 pub(crate) fn footprint<V: Value>(value: &V) -> usize {
-    let size = Measure { calls: 0 }.field(value).unwrap_or_default();
-    size_of::<V>() + size.heap
-}
-
-/// Refuses a value that would overflow the stack in `rmp_serde`, which sets no limit itself.
-pub(super) fn check_depth<V: Value>(value: &V) -> Result<(), Refusal> {
-    Measure { calls: 0 }.item(value).map(drop)
+    let size = depth::bounded(|depth| {
+        Measure { calls_left: depth.levels_left() * CALLS_PER_LEVEL }.field(value)
+    });
+    size_of::<V>() + size.unwrap_or_default().heap
 }
 
 #[derive(Clone, Copy, Default)]
@@ -60,25 +57,17 @@ fn allocation(bytes: usize) -> usize {
     }
 }
 
-impl ser::Error for Refusal {
-    fn custom<T: Display>(_: T) -> Self {
-        Self::Unwritable
-    }
-}
-
 #[derive(Clone, Copy)]
 struct Measure {
-    calls: usize,
+    calls_left: usize,
 }
 
 impl Measure {
     /// Measures a value whose type may be a reference to the real one.
     #[inline]
     fn item<T: Serialize + ?Sized>(self, value: &T) -> Result<Size, Refusal> {
-        if self.calls == MAX_CALLS {
-            return Err(Refusal::TooDeep);
-        }
-        let mut size = value.serialize(Self { calls: self.calls + 1 })?;
+        let calls_left = self.calls_left.checked_sub(1).ok_or(Cause::TooDeep)?;
+        let mut size = value.serialize(Self { calls_left })?;
         if is_json::<T>() {
             size.inline = size.inline.max(JSON);
         }

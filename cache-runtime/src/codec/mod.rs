@@ -1,32 +1,40 @@
 //! Turns values into bytes and back, and refuses those that would come back changed.
 //!
-//! The format is `MessagePack` with named fields. Types are asked for their human-readable form,
-//! because that is the only one serde reads inside tagged, untagged and flattened types: a UUID
-//! or an IP address written in its binary form there could not be read back.
+//! The format is [`MessagePack`](wire) with named fields. Types are asked for their human-readable
+//! form, because that is the only one serde reads inside tagged, untagged and flattened types: a
+//! UUID or an IP address written in its binary form there could not be read back.
 
+mod byte;
+mod decoder;
+mod depth;
+mod encoder;
 mod footprint;
+mod refusal;
 mod same;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod type_names;
 mod walk;
 mod wire;
 
-use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::mem;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use depth::Depth;
+use encoder::Encoded;
 pub(crate) use footprint::footprint;
-pub use same::{Same, same_by_debug, same_by_eq, same_by_eq_or_debug};
+use refusal::Cause;
+pub(crate) use refusal::Refusal;
+pub use same::Same;
+pub(crate) use same::{same_by_debug, same_by_eq, same_by_eq_and_debug};
 pub use shape::shape;
+use walk::contain_panic;
 pub(crate) use walk::{Stop, is_json};
+use wire::Dialect;
 pub(crate) use wire::is_empty;
-
-/// How many collections, structs and variants with data a value may nest. It keeps decoding
-/// within a 2 MiB stack in a debug build.
-const MAX_DEPTH: usize = 64;
 
 /// What a cached function may return.
 #[diagnostic::on_unimplemented(
@@ -39,21 +47,6 @@ pub trait Value: Serialize + DeserializeOwned + Clone + Send + Sync + 'static {}
 #[diagnostic::do_not_recommend]
 impl<V: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> Value for V {}
 
-/// Why a value is not stored. Serde's own messages are left out, as they can quote the value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Refusal {
-    #[error("it is larger than `max_value_bytes`")]
-    TooLarge,
-    #[error("it nests more than {MAX_DEPTH} levels deep")]
-    TooDeep,
-    #[error("its `Serialize` failed")]
-    Unwritable,
-    #[error("its `Deserialize` rejects what its `Serialize` writes")]
-    Unreadable,
-    #[error("it would come back changed; look for `#[serde(skip)]` or a `Some(None)`")]
-    Changed,
-}
-
 /// Appends `value` to `out` and returns the twin that those bytes decode to.
 ///
 /// A refusal leaves `out` as it was.
@@ -63,82 +56,91 @@ pub(crate) fn encode<V: Value>(
     max_bytes: usize,
     out: &mut Vec<u8>,
 ) -> Result<V, Refusal> {
-    let start = out.len();
-    let round_trip = || {
-        footprint::check_depth(value)?;
-        write(value, max_bytes, out)?;
-        let twin = read(&out[start..])?;
-        same(value, &twin).then_some(twin).ok_or(Refusal::Changed)
-    };
-    let twin = contain_panic(round_trip).unwrap_or(Err(Refusal::Unwritable));
-    twin.inspect_err(|_| out.truncate(start))
+    let mut encoded = Encoded::new(mem::take(out), max_bytes);
+    let twin = depth::bounded(|depth| {
+        round_trip(value, same, Dialect::Extended, depth, &mut encoded).or_else(|refusal| {
+            // A `deserialize_with` that tells an absent field from a null one adds the `Some`
+            // itself, and so expects a bare nil for `Some(None)`.
+            let is_over_limit = matches!(refusal.cause(), Cause::TooLarge | Cause::TooDeep);
+            if encoded.used == Dialect::Plain || is_over_limit {
+                return Err(refusal);
+            }
+            round_trip(value, same, Dialect::Plain, depth, &mut encoded).map_err(|_| refusal)
+        })
+    });
+    match (&twin, encoded.payload()) {
+        (Err(_), _) => encoded.clear(),
+        (Ok(_), &[marker]) => shape::note_if_empty::<V>(marker),
+        _ => {}
+    }
+    *out = encoded.into_buffer();
+    twin
 }
 
 /// `None` for anything but one whole value of this build's `V`.
 pub(crate) fn decode<V: Value>(payload: &[u8]) -> Option<V> {
-    contain_panic(|| read(payload))?.ok()
+    depth::bounded(|depth| contain_panic(|| read(payload, depth))).ok()
 }
 
-/// The type's `None` or empty collection, if it has one.
+/// The type's `None` or empty collection, if it is known to have one.
 pub(crate) fn empty<V: Value>() -> Option<V> {
     // A struct of optional fields decodes from an empty map too, but does not encode to one.
-    wire::EMPTIES
-        .iter()
-        .find_map(|&marker| decode(&[marker]).filter(|value| encodes_to(value, &[marker])))
+    let decode_exactly = |payload: &[u8]| {
+        let value = decode(payload)?;
+        let check =
+            |depth| contain_panic(|| check_encoding(&value, payload, Dialect::Plain, depth));
+        depth::bounded(check).is_ok().then_some(value)
+    };
+    shape::safe_empties::<V>().iter().find_map(|&marker| decode_exactly(&[marker]))
 }
 
-fn write<V: Value>(value: &V, max_bytes: usize, out: &mut Vec<u8>) -> Result<(), Refusal> {
-    let limit = out.len().saturating_add(max_bytes);
-    let mut serializer =
-        rmp_serde::Serializer::new(Bounded { out, limit }).with_struct_map().with_human_readable();
-    value.serialize(&mut serializer).map_err(|error| match error {
-        rmp_serde::encode::Error::InvalidValueWrite(_) => Refusal::TooLarge,
-        _ => Refusal::Unwritable,
+fn round_trip<V: Value>(
+    value: &V,
+    same: Same<V>,
+    dialect: Dialect,
+    depth: Depth,
+    encoded: &mut Encoded,
+) -> Result<V, Refusal> {
+    contain_panic(|| {
+        encoded.write(value, dialect, depth)?;
+        let (twin, dialect) = decoder::read(encoded.payload(), depth)?;
+        same(value, &twin, encoded)?;
+        check_hidden_fields(&twin, encoded.payload(), dialect, depth)?;
+        Ok(twin)
     })
 }
 
-fn read<V: Value>(payload: &[u8]) -> Result<V, Refusal> {
-    wire::check(payload)?;
-    let mut deserializer = rmp_serde::Deserializer::from_read_ref(payload).with_human_readable();
-    let value = V::deserialize(&mut deserializer).map_err(|_| Refusal::Unreadable)?;
-    // Where the fingerprint cannot see fields, one that was dropped or defaulted shows here.
-    if shape::hides_fields::<V>() && !encodes_to(&value, payload) {
-        return Err(Refusal::Changed);
-    }
+fn read<V: Value>(payload: &[u8], depth: Depth) -> Result<V, Refusal> {
+    let (value, dialect) = decoder::read(payload, depth)?;
+    check_hidden_fields(&value, payload, dialect, depth)?;
     Ok(value)
 }
 
-fn encodes_to<V: Value>(value: &V, payload: &[u8]) -> bool {
-    let mut again = Vec::with_capacity(payload.len());
-    write(value, payload.len(), &mut again).is_ok() && wire::same_in_any_order(payload, &again)
-}
-
-/// Runs a type's own serde code, which may panic on input that it never wrote.
-fn contain_panic<T>(run: impl FnOnce() -> T) -> Option<T> {
-    catch_unwind(AssertUnwindSafe(run)).ok()
-}
-
-/// A buffer that refuses to grow past `limit`.
-struct Bounded<'a> {
-    out: &'a mut Vec<u8>,
-    limit: usize,
-}
-
-impl io::Write for Bounded<'_> {
-    #[inline]
-    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if bytes.len() > self.limit - self.out.len() {
-            return Err(io::ErrorKind::StorageFull.into());
-        }
-        self.out.extend_from_slice(bytes);
+/// Where the fingerprint cannot see fields, one that was dropped or defaulted shows here.
+fn check_hidden_fields<V: Value>(
+    decoded: &V,
+    payload: &[u8],
+    dialect: Dialect,
+    depth: Depth,
+) -> Result<(), Refusal> {
+    if shape::hides_fields::<V>() {
+        check_encoding(decoded, payload, dialect, depth)
+    } else {
         Ok(())
     }
+}
 
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_all(bytes).map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+/// Checks that `value` encodes to `payload`.
+fn check_encoding<V: Value>(
+    value: &V,
+    payload: &[u8],
+    dialect: Dialect,
+    depth: Depth,
+) -> Result<(), Refusal> {
+    let mut again = Encoded::new(Vec::with_capacity(payload.len()), payload.len());
+    match again.write(value, dialect, depth) {
+        Ok(()) if wire::same_in_any_order(payload, again.payload()) => Ok(()),
+        Err(refusal) if refusal.cause() == Cause::TooDeep => Err(refusal),
+        _ => Err(Cause::Changed.into()),
     }
 }

@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::fmt::Debug;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,11 +11,14 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value as Json, json};
 use uuid::Uuid;
 
+use super::depth::MAX_DEPTH;
 use super::*;
 
-fn encoded<V: Value + PartialEq + Debug>(value: &V) -> Result<Vec<u8>, Refusal> {
+fn encoded<V: Value + PartialEq + Debug>(value: &V) -> Result<Vec<u8>, Cause> {
     let mut out = Vec::new();
-    encode(value, same_by_eq_or_debug, usize::MAX, &mut out).map(|_| out)
+    encode(value, same_by_eq_and_debug, usize::MAX, &mut out)
+        .map(|_| out)
+        .map_err(|refusal| refusal.cause())
 }
 
 #[track_caller]
@@ -108,17 +111,93 @@ fn what_serde_loses_is_refused() {
     let user = |score, password| User { score, password };
 
     assert!(encoded(&user(f64::NAN, None)).is_ok());
-    assert_eq!(encoded(&user(f64::NAN, Some(1))), Err(Refusal::Changed));
-    assert_eq!(encoded(&user(1.0, Some(1))), Err(Refusal::Changed));
-    assert_eq!(encoded(&Some(None::<u8>)), Err(Refusal::Changed));
-    assert_eq!(encoded(&Untagged::Order(1_u8)), Err(Refusal::Changed));
-    assert_eq!(encoded(&Untagged::Order(1_i128)), Err(Refusal::Unreadable));
+    assert_eq!(encoded(&user(f64::NAN, Some(1))), Err(Cause::Skipped));
+    assert_eq!(encoded(&user(1.0, Some(1))), Err(Cause::Skipped));
+    assert_eq!(encoded(&Untagged::Order(1_u8)), Err(Cause::OtherVariant));
+    assert_eq!(encoded(&Untagged::Order(1_i128)), Err(Cause::Unreadable));
 }
 
 #[test]
-fn debug_compares_maps_in_any_order() {
-    assert!(same_by_debug(&order(), &order()));
-    assert!(!same_by_debug(&order(), &Order { total: Decimal::ONE, ..order() }));
+fn a_nil_inside_somes_survives_wherever_it_is() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[expect(clippy::option_option, reason = "it is the subject")]
+    struct Nils {
+        options: Vec<Option<Option<Option<u8>>>>,
+        unit: Option<()>,
+        json: Option<Json>,
+    }
+    let options = vec![None, Some(None), Some(Some(None)), Some(Some(Some(1)))];
+    let nils = Nils { options, unit: Some(()), json: Some(Json::Null) };
+
+    assert_survives(&nils);
+    assert_survives(&Tagged::Placed { order: nils.clone() });
+    assert_survives(&Untagged::Order(nils.clone()));
+    assert_survives(&Flattened { order: nils });
+}
+
+#[test]
+fn a_whole_value_of_null_is_some_to_a_reader_of_options() {
+    assert_eq!(decode(&encoded(&Json::Null).unwrap()), Some(Some(Json::Null)));
+    assert_eq!(decode(&encoded(&Some(Json::Null)).unwrap()), Some(Json::Null));
+    assert_eq!(decode(&encoded(&()).unwrap()), Some(Some(())));
+}
+
+#[test]
+fn a_field_that_adds_its_own_some_survives() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[expect(clippy::option_option, reason = "absent, null or set")]
+    struct Patch {
+        #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+        note: Option<Option<u8>>,
+    }
+    fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+        from: D,
+    ) -> Result<Option<T>, D::Error> {
+        T::deserialize(from).map(Some)
+    }
+    assert_survives(&[None, Some(None), Some(Some(1))].map(|note| Patch { note }));
+}
+
+#[test]
+fn bytes_take_their_own_size_wherever_they_are() {
+    #[track_caller]
+    fn assert_compact<V: Value + PartialEq + Debug>(value: &V, bytes: usize) {
+        assert_survives(value);
+        assert!(encoded(value).unwrap().len() <= bytes + 32);
+    }
+    for length in [16, 255, 256, 70_000] {
+        assert_compact(&vec![200_u8; length], length);
+    }
+    let bytes = vec![200_u8; 1000];
+    assert_compact(&Arc::<[u8]>::from(bytes.as_slice()), 1000);
+    assert_compact(&VecDeque::from(bytes.clone()), 1000);
+    assert_compact(&[[200_u8; 32]; 4], 128);
+    assert_compact(&Tagged::Placed { order: bytes.clone() }, 1000);
+    assert_compact(&Untagged::Order((0..=255_u8).collect::<HashSet<_>>()), 256);
+}
+
+#[test]
+fn a_sequence_that_only_starts_with_bytes_survives() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Cell {
+        Byte(u8),
+        Text(String),
+    }
+    let mut cells = vec![Cell::Byte(200); 20];
+    cells.extend([Cell::Text("x".into()), Cell::Byte(201)]);
+    assert_survives(&cells);
+}
+
+#[test]
+fn recursion_through_options_alone_ends() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Chain(Option<Box<Chain>>);
+    let chain = |links| (0..links).fold(Chain(None), |inner, _| Chain(Some(Box::new(inner))));
+
+    assert_survives(&chain(200));
+    assert_eq!(encoded(&chain(1000)), Err(Cause::TooDeep));
+    assert_eq!(decode::<Chain>(&[1]), None);
 }
 
 #[test]
@@ -126,7 +205,7 @@ fn a_value_over_the_limit_leaves_the_buffer_as_it_was() {
     let mut out = b"head".to_vec();
     let refused = encode(&vec![1_u8; 10_000], same_by_eq, 100, &mut out);
 
-    assert_eq!(refused, Err(Refusal::TooLarge));
+    assert_eq!(refused, Err(Cause::TooLarge.into()));
     assert_eq!(out, b"head");
     assert!(out.capacity() < 1000);
 }
@@ -134,11 +213,11 @@ fn a_value_over_the_limit_leaves_the_buffer_as_it_was() {
 #[test]
 fn nesting_is_limited_in_both_directions() {
     let number = |depth| (0..depth).fold(Peano::Z, |inner, _| Peano::S(Box::new(inner)));
-    assert_survives(&number(MAX_DEPTH));
-    assert_eq!(encoded(&number(MAX_DEPTH + 1)), Err(Refusal::TooDeep));
+    assert_survives(&number(u32::from(MAX_DEPTH)));
+    assert_eq!(encoded(&number(u32::from(MAX_DEPTH) + 1)), Err(Cause::TooDeep));
 
     let mut endless = number(100_000);
-    assert_eq!(encoded(&endless), Err(Refusal::TooDeep));
+    assert_eq!(encoded(&endless), Err(Cause::TooDeep));
     // Dropping it in one piece would itself overflow the stack.
     while let Peano::S(inner) = endless {
         endless = *inner;
@@ -156,9 +235,14 @@ fn the_deepest_value_fits_a_small_stack() {
         next: Option<Box<Link>>,
     }
     let link = |next| Some(Box::new(Link { orders: None, next }));
-    let chain = (0..MAX_DEPTH).fold(None, |next, _| link(next));
     let thread = std::thread::Builder::new().stack_size(2 << 20);
-    let check = thread.spawn(move || assert_survives(&Untagged::Order(chain)));
+    let check = thread.spawn(move || {
+        for depth in [64, MAX_DEPTH] {
+            let chain = Untagged::Order((0..depth).fold(None, |next, _| link(next)));
+            assert_survives(&chain);
+            assert!(footprint(&chain) > usize::from(depth - 1) * size_of::<Link>());
+        }
+    });
     check.unwrap().join().unwrap();
 }
 
@@ -171,7 +255,7 @@ fn damaged_payloads_are_misses() {
     assert_eq!(decode::<Order>(&[payload, vec![0]].concat()), None);
     for claims_billions in [0xC6, 0xDB, 0xDD, 0xDF] {
         let payload = [claims_billions, 0xFF, 0xFF, 0xFF, 0xFF, 1];
-        assert_eq!(wire::check(&payload), Err(Refusal::Unreadable));
+        assert!(wire::token(&mut payload.as_slice()).is_none());
     }
 }
 
@@ -222,6 +306,7 @@ fn none_and_empty_collections_are_empty() {
     assert!(is_empty(&encoded(&None::<u8>).unwrap()));
     assert!(is_empty(&encoded(&HashSet::<u8>::new()).unwrap()));
     assert!(is_empty(&encoded(&HashMap::<u8, u8>::new()).unwrap()));
+    assert!(is_empty(&encoded(&Some(None::<u8>)).unwrap()));
     assert!(!is_empty(&encoded(&String::new()).unwrap()));
     assert!(!is_empty(&encoded(&vec![None::<u8>]).unwrap()));
 
@@ -230,6 +315,26 @@ fn none_and_empty_collections_are_empty() {
     assert_eq!(empty::<HashMap<u8, u8>>(), Some(HashMap::new()));
     assert_eq!(empty::<Settings>(), None);
     assert_eq!(empty::<u8>(), None);
+}
+
+#[test]
+fn a_conversion_is_given_an_empty_only_after_it_wrote_one() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Derived(Vec<Order>);
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(from = "Vec<u8>")]
+    struct Converted(Vec<u8>);
+    impl From<Vec<u8>> for Converted {
+        fn from(items: Vec<u8>) -> Self {
+            Self(items)
+        }
+    }
+    assert_eq!(empty::<Derived>(), Some(Derived(vec![])));
+    assert_eq!(empty::<Option<Converted>>(), Some(None));
+    assert_eq!(empty::<Converted>(), None);
+
+    assert_survives(&Converted(vec![]));
+    assert_eq!(empty::<Converted>(), Some(Converted(vec![])));
 }
 
 #[test]
@@ -251,8 +356,42 @@ fn the_footprint_follows_memory_rather_than_encoded_size() {
     assert_near(&(0..1000_u64).zip(0_u64..).collect::<BTreeMap<_, _>>(), 16_000);
 }
 
+fn any_json() -> impl Strategy<Value = Json> {
+    let scalar = prop_oneof![
+        any::<Option<bool>>().prop_map(|value| json!(value)),
+        (any::<i64>(), 0..64_u32).prop_map(|(value, shift)| json!(value >> shift)),
+        (any::<u64>(), 0..64_u32).prop_map(|(value, shift)| json!(value >> shift)),
+        any::<f64>().prop_map(|value| json!(value)),
+        ".{0,100}".prop_map(Json::from),
+    ];
+    scalar.prop_recursive(3, 60, 20, |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..20).prop_map(Json::from),
+            prop::collection::btree_map(".{0,5}", inner, 0..20).prop_map(Json::from_iter),
+        ]
+    })
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), ..Config::default() })]
+
+    // The first release wrote with `rmp_serde`, and rejected every extension type.
+    #[test]
+    fn a_payload_is_what_rmp_serde_writes_or_has_an_extension(
+        json in any_json(),
+        rest in any::<(Option<Option<i128>>, Result<f32, char>)>(),
+        bytes in prop::collection::vec(any::<u8>(), 0..24),
+    ) {
+        let has_extension = rest.0 == Some(None) || bytes.len() >= 16;
+        let value = (Flattened { order: BTreeMap::from([("json".to_owned(), json)]) }, rest, bytes);
+        let mut plain = Vec::new();
+        let serializer = rmp_serde::Serializer::new(&mut plain);
+        value.serialize(&mut serializer.with_struct_map().with_human_readable()).unwrap();
+
+        assert_survives(&value);
+        prop_assert_eq!(encoded(&value).unwrap() != plain, has_extension);
+        prop_assert!(value.1.0 == Some(None) || decode(&plain) == Some(value));
+    }
 
     // `read` has no guard against panics, so this finds one that `decode` would hide.
     #[test]
@@ -263,9 +402,9 @@ proptest! {
         for (at, byte) in edits {
             *at.get_mut(&mut payload) = byte;
         }
-        if let Ok(value) = read::<Json>(&payload) {
+        if let Ok(value) = depth::bounded(|depth| read::<Json>(&payload, depth)) {
             assert_survives(&value);
         }
-        prop_assert!(read::<Tagged<Order>>(&payload).is_err());
+        prop_assert!(depth::bounded(|depth| read::<Tagged<Order>>(&payload, depth)).is_err());
     }
 }

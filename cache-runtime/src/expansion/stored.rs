@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use crate::codec::{Same, same_by_debug, same_by_eq, same_by_eq_or_debug};
+use crate::codec::{Same, same_by_debug, same_by_eq, same_by_eq_and_debug};
 
 /// Names the type `V` in an expansion, which cannot spell it.
 pub struct Stored<V>(ByEq<V>);
@@ -22,7 +22,7 @@ impl<V> Stored<V> {
 impl<V: PartialEq + Debug> Stored<V> {
     #[must_use]
     pub fn same(&self) -> Same<V> {
-        same_by_eq_or_debug
+        same_by_eq_and_debug
     }
 }
 
@@ -66,7 +66,7 @@ impl<V> Deref for ByEq<V> {
     note = "a value is stored only if it is the same after encoding and decoding"
 )]
 pub trait Comparable {
-    const SAME: fn(&Self, &Self) -> bool;
+    const SAME: Same<Self>;
 }
 
 #[diagnostic::do_not_recommend]

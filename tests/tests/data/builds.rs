@@ -69,6 +69,10 @@ async fn a_new_field_that_serde_hides_is_a_miss_in_both_directions(site: &Site) 
     enum Tagged<T> {
         Row(T),
     }
+    /// Nothing is made up for it, so the fingerprint cannot see past it in a tuple.
+    #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+    #[serde(transparent)]
+    struct Sku(String);
     impl<T: Default> Default for Tagged<T> {
         fn default() -> Self {
             Self::Row(T::default())
@@ -76,6 +80,7 @@ async fn a_new_field_that_serde_hides_is_a_miss_in_both_directions(site: &Site) 
     }
     assert_eq!(loads_in_turns!(site, Flattened<Old>, Flattened<New>), 4);
     assert_eq!(loads_in_turns!(site, Tagged<Old>, Tagged<New>), 4);
+    assert_eq!(loads_in_turns!(site, (Sku, Old), (Sku, New)), 4);
 }
 
 async fn a_renamed_type_with_reordered_fields_is_a_hit(site: &Site) {

@@ -7,6 +7,7 @@ mod builds;
 mod garbage;
 mod keys;
 mod stored_format;
+mod stored_types;
 mod values;
 
 use std::sync::atomic::{AtomicU32, Ordering};

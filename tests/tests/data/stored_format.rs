@@ -13,6 +13,8 @@ use uuid::Uuid;
 
 use crate::Loads;
 
+const FORMAT_1: &str = include_str!("stored_format_1.txt");
+
 static SHOPS: Bloom = Bloom::new("shops", 100, 0.01);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,10 +58,11 @@ async fn listed(id: u32) -> Option<u32> {
     (id < 100).then_some(id)
 }
 
-async fn restored() -> (Server, Cache) {
+/// A server that holds the entries of a fixture.
+pub async fn restored(fixture: &str) -> (Server, Cache) {
     let server = Server::start();
     let mut connection = server.connect().unwrap();
-    for line in include_str!("stored_format_1.txt").lines() {
+    for line in fixture.lines() {
         let (key, hex) = line.split_once(' ').unwrap();
         let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
         let bytes: Vec<u8> = (0..hex.len()).step_by(2).map(byte).collect();
@@ -71,7 +74,7 @@ async fn restored() -> (Server, Cache) {
 
 #[tokio::test]
 async fn a_value_and_an_empty_entry_are_hits() {
-    let ((_server, cache), db) = (restored().await, Loads::default());
+    let ((_server, cache), db) = (restored(FORMAT_1).await, Loads::default());
 
     assert_eq!(cache.scope(shop(&db, 7)).await, row(7));
     assert_eq!(cache.scope(shop(&db, 8)).await, None);
@@ -80,7 +83,7 @@ async fn a_value_and_an_empty_entry_are_hits() {
 
 #[tokio::test]
 async fn a_tagged_entry_is_a_hit_until_its_tag_is_evicted() {
-    let ((_server, cache), db) = (restored().await, Loads::default());
+    let ((_server, cache), db) = (restored(FORMAT_1).await, Loads::default());
     let read = || cache.scope(shops_in(&db, "Oslo", &["tea", "books"]));
     assert_eq!((read().await, db.count()), (vec![7], 0));
 
@@ -90,7 +93,7 @@ async fn a_tagged_entry_is_a_hit_until_its_tag_is_evicted() {
 
 #[tokio::test]
 async fn a_bloom_filter_passes_its_members_and_rejects_others() {
-    let (_server, cache) = restored().await;
+    let (_server, cache) = restored(FORMAT_1).await;
     for id in 0..300 {
         assert_eq!(cache.scope(listed(id)).await.is_some(), id < 100);
     }

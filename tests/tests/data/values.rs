@@ -8,7 +8,9 @@ use cache_runtime::cached;
 use cache_tests::{Logs, Site, on_every_store, patient};
 use chrono::{DateTime, NaiveDate, Utc};
 use rust_decimal::Decimal;
+use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -18,6 +20,14 @@ on_every_store!(
     everyday_types_are_cached,
     types_that_hide_their_fields_are_cached,
     nan_is_cached,
+    nulls_inside_options_are_cached,
+    not_found_is_told_from_a_present_nothing,
+    raw_json_is_cached,
+    bytes_are_cached_up_to_the_size_limit,
+    trees_are_cached_up_to_the_depth_limit,
+    a_row_that_is_equal_by_id_is_checked_by_debug_too,
+    a_secret_that_debug_hides_is_never_served_empty,
+    a_rounded_time_is_refused_by_name,
     either_debug_or_partial_eq_is_enough,
     a_skipped_field_is_never_served_as_its_default,
     what_would_come_back_changed_is_not_stored,
@@ -111,6 +121,115 @@ async fn nan_is_cached(site: &Site) {
     assert_eq!(loads_of!(site, (f64, Order), (f64::NAN, order()), same), 1);
 }
 
+async fn nulls_inside_options_are_cached(site: &Site) {
+    assert_eq!(loads_of!(site, Option<Option<u8>>, Some(None)), 1);
+    assert_eq!(loads_of!(site, Option<()>, Some(())), 1);
+    assert_eq!(loads_of!(site, Value, Value::Null), 1);
+    assert_eq!(loads_of!(site, Vec<Option<Value>>, vec![None, Some(Value::Null)]), 1);
+}
+
+async fn not_found_is_told_from_a_present_nothing(site: &Site) {
+    #[derive(Debug, PartialEq)]
+    enum Error {
+        NoUser,
+    }
+    #[cached(key = "exists:<id>", ttl = 600, not_found = Error::NoUser)]
+    async fn exists(db: &Loads, id: u8) -> Result<(), Error> {
+        db.of(if id == 1 { Ok(()) } else { Err(Error::NoUser) })
+    }
+    #[cached(key = "nickname:<id>", ttl = 600, not_found = Error::NoUser)]
+    async fn nickname(db: &Loads, id: u8) -> Result<Option<String>, Error> {
+        db.of(if id == 1 { Ok(None) } else { Err(Error::NoUser) })
+    }
+    let ((first, second), db) = (site.pair().await, Loads::default());
+
+    for cache in [&first, &second] {
+        assert_eq!(cache.scope(exists(&db, 1)).await, Ok(()));
+        assert_eq!(cache.scope(exists(&db, 2)).await, Err(Error::NoUser));
+        assert_eq!(cache.scope(nickname(&db, 1)).await, Ok(None));
+        assert_eq!(cache.scope(nickname(&db, 2)).await, Err(Error::NoUser));
+    }
+    assert_eq!(db.count(), 4);
+}
+
+async fn raw_json_is_cached(site: &Site) {
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct Webhook {
+        body: Box<RawValue>,
+    }
+    fn webhook() -> Webhook {
+        Webhook { body: RawValue::from_string(r#"{ "b": 1.10, "a": "***" }"#.into()).unwrap() }
+    }
+    let same = |a: &Webhook, b: &Webhook| a.body.get() == b.body.get();
+    assert_eq!(loads_of!(site, Webhook, webhook(), same), 1);
+}
+
+async fn bytes_are_cached_up_to_the_size_limit(site: &Site) {
+    #[cached(key = "image", ttl = 600, local = false)]
+    async fn image(db: &Loads) -> Vec<u8> {
+        db.of(vec![0xFF; 9990])
+    }
+    let (cache, db) = (site.cache_from(patient().max_value_bytes(10_000)).await, Loads::default());
+    for _ in 0..2 {
+        assert_eq!(cache.scope(image(&db)).await, [0xFF; 9990]);
+    }
+    assert_eq!(db.count(), 1);
+}
+
+async fn trees_are_cached_up_to_the_depth_limit(site: &Site) {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Comment {
+        replies: Vec<Comment>,
+    }
+    type TooDeep = Comment;
+    fn thread(levels: usize) -> Comment {
+        (1..levels).fold(Comment { replies: vec![] }, |reply, _| Comment { replies: vec![reply] })
+    }
+    assert_eq!(loads_of!(site, Comment, thread(128)), 1);
+    assert_eq!(loads_of!(site, TooDeep, thread(129)), 4);
+}
+
+async fn a_row_that_is_equal_by_id_is_checked_by_debug_too(site: &Site) {
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct Member {
+        id: u8,
+        #[serde(skip)]
+        is_banned: bool,
+    }
+    impl PartialEq for Member {
+        fn eq(&self, other: &Self) -> bool {
+            self.id == other.id
+        }
+    }
+    let same = |a: &Member, b: &Member| a.is_banned == b.is_banned;
+    assert_eq!(loads_of!(site, Member, Member { id: 1, is_banned: true }, same), 4);
+}
+
+async fn a_secret_that_debug_hides_is_never_served_empty(site: &Site) {
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct Client {
+        id: u8,
+        #[serde(skip)]
+        secret: SecretString,
+    }
+    let same = |a: &Client, b: &Client| a.secret.expose_secret() == b.secret.expose_secret();
+    assert_eq!(loads_of!(site, Client, Client { id: 1, secret: "s3".into() }, same), 4);
+}
+
+async fn a_rounded_time_is_refused_by_name(site: &Site) {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Visit {
+        #[serde(with = "chrono::serde::ts_seconds")]
+        began: DateTime<Utc>,
+    }
+    let logs = Logs::capture();
+    assert_eq!(loads_of!(site, Vec<Visit>, vec![Visit { began: order().placed }]), 4);
+
+    let warning = &logs.warnings("::Visit")[0];
+    assert!(warning.contains("`[0].began` would come back changed"), "{warning}");
+    assert!(!warning.contains("2023") && !warning.contains("1700"), "{warning}");
+}
+
 async fn either_debug_or_partial_eq_is_enough(site: &Site) {
     #[derive(Clone, Debug, Serialize, Deserialize)]
     struct OnlyDebug(Order);
@@ -147,13 +266,7 @@ async fn what_would_come_back_changed_is_not_stored(site: &Site) {
         First(u8),
         Second(u8),
     }
-    fn nested(depth: usize) -> Value {
-        (0..depth).fold(json!(1), |inner, _| Value::Array(vec![inner]))
-    }
-
-    assert_eq!(loads_of!(site, Option<Option<u8>>, Some(None)), 4);
     assert_eq!(loads_of!(site, Ambiguous, Ambiguous::Second(1)), 4);
-    assert_eq!(loads_of!(site, Value, nested(65)), 4);
 }
 
 async fn a_value_over_the_size_limit_is_returned_but_not_stored(site: &Site) {

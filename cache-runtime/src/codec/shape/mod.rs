@@ -2,7 +2,7 @@
 //!
 //! Each run of `Deserialize` is steered down one path of fields and variants, notes what is
 //! asked for at the end, and stops. No value is built, so a field that rejects made-up input,
-//! such as a UUID, does not hide the ones after it.
+//! such as a UUID, does not hide the ones after it. Tuples are the exception: see [`sample`].
 //!
 //! The fingerprint is stored with every entry. Type names tell when a type comes round again, but
 //! never enter it: they change with a rename, a `Box` or the compiler.
@@ -14,12 +14,15 @@ mod tests;
 
 use std::any::TypeId;
 use std::collections::VecDeque;
+use std::marker::PhantomData;
+use std::slice;
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Value, contain_panic};
+use super::walk::{Names, contain_panic};
+use super::{Value, wire};
 use crate::base::read_mostly::ReadMostly;
 use probe::Probe;
 use sample::Samples;
@@ -37,17 +40,43 @@ pub fn shape<V: Value>() -> u64 {
 
 /// Whether `V` has fields that its fingerprint does not cover.
 pub(super) fn hides_fields<V: Value>() -> bool {
-    static KNOWN: LazyLock<ReadMostly<HashMap<TypeId, bool>>> = LazyLock::new(ReadMostly::default);
-    let id = TypeId::of::<V>();
-    let known = KNOWN.read().get(&id).copied();
-    known.unwrap_or_else(|| {
-        let hides = trace(look::<V>).hides_fields;
-        KNOWN.write().insert(id, hides);
-        hides
-    })
+    facts::<V>().hides_fields
 }
 
-type Names = &'static [&'static str];
+/// The empty payloads that may be decoded as a `V` although no body returned one.
+pub(super) fn safe_empties<V: Value>() -> &'static [u8] {
+    facts::<V>().safe_empties
+}
+
+/// An empty payload that `V` itself wrote is not made up, so its conversions may be given it.
+pub(super) fn note_if_empty<V: Value>(marker: u8) {
+    let Some(marker) = wire::EMPTIES.iter().find(|&&empty| empty == marker) else { return };
+    let known = facts::<V>();
+    if known.safe_empties.is_empty() {
+        let safe_empties = slice::from_ref(marker);
+        FACTS.write().insert(TypeId::of::<V>(), Facts { safe_empties, ..known });
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Facts {
+    hides_fields: bool,
+    safe_empties: &'static [u8],
+}
+
+static FACTS: LazyLock<ReadMostly<HashMap<TypeId, Facts>>> = LazyLock::new(ReadMostly::default);
+
+fn facts<V: Value>() -> Facts {
+    let id = TypeId::of::<V>();
+    let known = FACTS.read().get(&id).copied();
+    known.unwrap_or_else(|| {
+        let takes_samples =
+            contain_panic(|| Ok(Samples::default().build(PhantomData::<V>).is_ok()));
+        let safe_empties: &[u8] = if takes_samples == Ok(true) { &wire::EMPTIES } else { &[] };
+        let facts = Facts { hides_fields: trace(look::<V>).hides_fields, safe_empties };
+        *FACTS.write().entry(id).or_insert(facts)
+    })
+}
 
 /// What a `Deserialize` asks for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,7 +132,7 @@ fn trace(look: fn(&[usize], &mut Samples) -> Node) -> Trace {
 fn look<V: Value>(path: &[usize], samples: &mut Samples) -> Node {
     loop {
         let mut found = None;
-        contain_panic(|| V::deserialize(Probe::new(path, &mut found, samples)));
+        _ = contain_panic(|| Ok(V::deserialize(Probe::new(path, &mut found, samples))));
         let retry = samples.take_retry();
         if found.is_some() || !retry {
             return found.unwrap_or(Node { kind: Kind::Hidden, type_name: None });

@@ -7,8 +7,9 @@ use serde::de::{
     DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor,
 };
 
-use super::{Kind, Names, Node, Samples};
-use crate::codec::{Stop, is_json};
+use super::{Kind, Node, Samples};
+use crate::codec::type_names::only_assembles;
+use crate::codec::walk::{Names, RAW_JSON, Stop, is_json};
 
 pub(super) struct Probe<'a> {
     path: &'a [usize],
@@ -31,7 +32,7 @@ impl<'a> Probe<'a> {
     }
 
     /// Steps into the child that the path names, or reports this node if the path ends here.
-    fn enter(mut self, kind: Kind, type_name: Option<&'static str>) -> Result<Child<'a>, Stop> {
+    fn enter<V>(mut self, kind: Kind, type_name: Option<&'static str>) -> Result<Child<'a>, Stop> {
         let Some(&index) = self.path.split_off_first() else {
             *self.found = Some(Node { kind, type_name });
             return Err(Stop);
@@ -40,11 +41,12 @@ impl<'a> Probe<'a> {
             Kind::Struct(names) | Kind::Enum(names) => names.get(index).copied(),
             _ => None,
         };
-        Ok(Child { probe: Some(self), index, name })
+        let takes_samples = only_assembles(std::any::type_name::<V>());
+        Ok(Child { probe: Some(self), index, name, takes_samples })
     }
 
-    fn enter_type<T>(self, kind: Kind) -> Result<Child<'a>, Stop> {
-        self.enter(kind, Some(type_name::<T>()))
+    fn enter_type<'de, V: Visitor<'de>>(self, kind: Kind) -> Result<Child<'a>, Stop> {
+        self.enter::<V>(kind, Some(type_name::<V::Value>()))
     }
 }
 
@@ -95,23 +97,27 @@ impl<'de> Deserializer<'de> for Probe<'_> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Stop> {
-        visitor.visit_some(self.enter_type::<V::Value>(Kind::Option)?.take()?)
+        visitor.visit_some(self.enter_type::<V>(Kind::Option)?.take()?)
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
         self,
-        _: &str,
+        name: &str,
         visitor: V,
     ) -> Result<V::Value, Stop> {
-        visitor.visit_newtype_struct(self.enter_type::<V::Value>(Kind::Newtype)?.take()?)
+        if name == RAW_JSON {
+            // It has the fingerprint of `Kind::Hidden`, but is text and so cannot lose a field.
+            return self.report(Kind::Scalar("hidden"));
+        }
+        visitor.visit_newtype_struct(self.enter_type::<V>(Kind::Newtype)?.take()?)
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Stop> {
-        visitor.visit_seq(self.enter_type::<V::Value>(Kind::Sequence)?)
+        visitor.visit_seq(self.enter_type::<V>(Kind::Sequence)?)
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Stop> {
-        visitor.visit_seq(self.enter_type::<V::Value>(Kind::Tuple(len))?)
+        visitor.visit_seq(self.enter_type::<V>(Kind::Tuple(len))?)
     }
 
     fn deserialize_tuple_struct<V: Visitor<'de>>(
@@ -124,7 +130,7 @@ impl<'de> Deserializer<'de> for Probe<'_> {
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Stop> {
-        visitor.visit_map(self.enter_type::<V::Value>(Kind::Map)?)
+        visitor.visit_map(self.enter_type::<V>(Kind::Map)?)
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -133,7 +139,7 @@ impl<'de> Deserializer<'de> for Probe<'_> {
         fields: Names,
         visitor: V,
     ) -> Result<V::Value, Stop> {
-        visitor.visit_map(self.enter_type::<V::Value>(Kind::Struct(fields))?)
+        visitor.visit_map(self.enter_type::<V>(Kind::Struct(fields))?)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -142,7 +148,7 @@ impl<'de> Deserializer<'de> for Probe<'_> {
         variants: Names,
         visitor: V,
     ) -> Result<V::Value, Stop> {
-        visitor.visit_enum(self.enter_type::<V::Value>(Kind::Enum(variants))?)
+        visitor.visit_enum(self.enter_type::<V>(Kind::Enum(variants))?)
     }
 }
 
@@ -158,11 +164,11 @@ impl<'de> VariantAccess<'de> for Probe<'_> {
     }
 
     fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Stop> {
-        visitor.visit_seq(self.enter(Kind::Tuple(len), None)?)
+        visitor.visit_seq(self.enter::<V>(Kind::Tuple(len), None)?)
     }
 
     fn struct_variant<V: Visitor<'de>>(self, fields: Names, visitor: V) -> Result<V::Value, Stop> {
-        visitor.visit_map(self.enter(Kind::Struct(fields), None)?)
+        visitor.visit_map(self.enter::<V>(Kind::Struct(fields), None)?)
     }
 }
 
@@ -173,6 +179,8 @@ struct Child<'a> {
     index: usize,
     /// For a struct or an enum, the field or the variant.
     name: Option<&'static str>,
+    /// Whether the visitor may be given made-up items to get past them.
+    takes_samples: bool,
 }
 
 impl<'a> Child<'a> {
@@ -187,7 +195,7 @@ impl<'a> Child<'a> {
             seed.deserialize(StrDeserializer::new(name))
         } else if self.index > 0 {
             self.index -= 1;
-            probe.samples.build(seed)
+            if self.takes_samples { probe.samples.build(seed) } else { Err(Stop) }
         } else {
             seed.deserialize(self.take()?)
         }

@@ -1,5 +1,10 @@
 //! Makes up values, since the later positions of a tuple can be reached only through the
 //! earlier ones.
+//!
+//! A user's code may assert on its input, so it is given none. A type is made up only if the
+//! visitor that arrives is derived or a known library's, and builds that very type. With
+//! `#[serde(from)]`, `deserialize_with` or a `Deserialize` by hand, it builds another, which the
+//! user's code would then convert.
 
 use std::any::type_name;
 use std::collections::HashMap;
@@ -9,8 +14,8 @@ use serde::de::value::{MapDeserializer, SeqDeserializer, StrDeserializer};
 use serde::de::{DeserializeSeed, Deserializer, EnumAccess, SeqAccess, VariantAccess, Visitor};
 use serde::forward_to_deserialize_any;
 
-use super::Names;
-use crate::codec::Stop;
+use crate::codec::type_names::{is_derived, is_harmless, only_assembles, unwrapped};
+use crate::codec::walk::{Names, Stop};
 
 /// What a type that parses text is offered, one for each attempt. Changing the list changes the
 /// fingerprint of tuples that hold such a type.
@@ -61,7 +66,7 @@ impl Samples {
         }
         let name = type_name::<S::Value>();
         let attempt = self.attempts.get(name).copied().unwrap_or(0);
-        let value = seed.deserialize(Sample { samples: self, attempt, depth });
+        let value = seed.deserialize(Sample { samples: self, expected: name, attempt, depth });
         // The innermost type that fails moves on first.
         if value.is_err() && !self.retry && attempt + 1 < TEXTS.len() {
             self.attempts.insert(name, attempt + 1);
@@ -75,11 +80,22 @@ impl Samples {
 /// `NonZero` and months.
 struct Sample<'a> {
     samples: &'a mut Samples,
+    /// The name of the type that is being made up.
+    expected: &'static str,
     attempt: usize,
     depth: usize,
 }
 
 impl Sample<'_> {
+    /// Hands the visitor back if no code of the user's would see what it is given.
+    fn admit<'de, V: Visitor<'de>>(&self, visitor: V) -> Result<V, Stop> {
+        // A slice is read as a `Vec`.
+        let is_built = |name: &str| name == type_name::<V::Value>() || name.starts_with('[');
+        let is_safe = is_harmless(self.expected)
+            || (only_assembles(type_name::<V>()) && unwrapped(self.expected).any(is_built));
+        if is_safe { Ok(visitor) } else { Err(Stop) }
+    }
+
     fn part<'de, S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Stop> {
         self.samples.build_at(self.depth + 1, seed)
     }
@@ -91,7 +107,7 @@ macro_rules! answers {
     )*};
     (@each [$($method:ident)+] $visit:ident $arguments:tt) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Stop> {
-            visitor.$visit $arguments
+            self.admit(visitor)?.$visit $arguments
         }
     )+};
 }
@@ -116,7 +132,7 @@ impl<'de> Deserializer<'de> for Sample<'_> {
     forward_to_deserialize_any!(char str string identifier ignored_any);
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Stop> {
-        visitor.visit_str(TEXTS[self.attempt])
+        self.admit(visitor)?.visit_str(TEXTS[self.attempt])
     }
 
     fn deserialize_unit_struct<V: Visitor<'de>>(
@@ -124,7 +140,7 @@ impl<'de> Deserializer<'de> for Sample<'_> {
         _: &str,
         visitor: V,
     ) -> Result<V::Value, Stop> {
-        visitor.visit_unit()
+        self.deserialize_unit(visitor)
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
@@ -132,11 +148,16 @@ impl<'de> Deserializer<'de> for Sample<'_> {
         _: &str,
         visitor: V,
     ) -> Result<V::Value, Stop> {
-        visitor.visit_newtype_struct(self)
+        // Read as a tuple, a derived newtype names the type of its field, or its `deserialize_with`.
+        if is_derived(type_name::<V>()) {
+            self.deserialize_tuple(1, visitor)
+        } else {
+            self.admit(visitor)?.visit_newtype_struct(self)
+        }
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Stop> {
-        visitor.visit_seq(Positions { sample: self, left: len })
+        self.admit(visitor)?.visit_seq(Positions { sample: self, left: len })
     }
 
     fn deserialize_tuple_struct<V: Visitor<'de>>(
@@ -164,7 +185,7 @@ impl<'de> Deserializer<'de> for Sample<'_> {
         visitor: V,
     ) -> Result<V::Value, Stop> {
         let name = variants.iter().cycle().nth(self.attempt).ok_or(Stop)?;
-        visitor.visit_enum(Variant { sample: self, name })
+        self.admit(visitor)?.visit_enum(Variant { sample: self, name })
     }
 }
 

@@ -1,12 +1,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
 use std::net::IpAddr;
 use std::num::NonZeroU8;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
 use rust_decimal::Decimal;
-use serde::{Deserialize, Serialize};
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use uuid::Uuid;
 
 use super::{Value, hides_fields, shape};
@@ -128,6 +131,108 @@ fn only_types_that_hide_fields_pay_for_a_comparison() {
     assert!(hides_fields::<(Unguessable, Old)>());
     assert!(!hides_fields::<After<serde_json::Value>>());
     assert!(!hides_fields::<After<Unguessable>>());
+}
+
+static CONVERSIONS: AtomicU32 = AtomicU32::new(0);
+
+fn converted<T>(input: T) -> T {
+    CONVERSIONS.fetch_add(1, Ordering::Relaxed);
+    input
+}
+
+fn checked<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    String::deserialize(from).map(converted)
+}
+
+values! {
+    #[serde(from = "String")]
+    struct FromText(String);
+    #[serde(from = "Old")]
+    struct FromStruct(Old);
+    #[serde(from = "Vec<u8>")]
+    struct FromList(Vec<u8>);
+    #[serde(from = "Option<u8>")]
+    struct FromOption(Option<u8>);
+    struct WithNewtype(#[serde(deserialize_with = "checked")] String);
+    struct WithField { #[serde(deserialize_with = "checked")] sku: String }
+    enum WithVariant { #[serde(deserialize_with = "checked")] Sku(String) }
+    #[serde(untagged)]
+    enum Either { Sku(FromText) }
+    #[serde(remote = "Self")]
+    struct Validated { id: u8 }
+}
+
+macro_rules! conversions {
+    ($($from:ty => $to:ty,)*) => {$(
+        impl From<$from> for $to {
+            fn from(input: $from) -> Self {
+                Self(converted(input))
+            }
+        }
+    )*};
+}
+
+conversions!(String => FromText, Old => FromStruct, Vec<u8> => FromList, Option<u8> => FromOption,);
+
+impl Serialize for Validated {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Validated {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Self::deserialize(from).map(converted)
+    }
+}
+
+/// Its own visitor, of text (0), a tuple (1) or a map (2).
+#[derive(Clone, Serialize)]
+struct ByHand<const FORM: u8>;
+
+impl<'de, const FORM: u8> Deserialize<'de> for ByHand<FORM> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match FORM {
+            0 => from.deserialize_str(Self),
+            1 => from.deserialize_tuple(2, Self),
+            _ => from.deserialize_map(Self),
+        }
+    }
+}
+
+impl<'de, const FORM: u8> Visitor<'de> for ByHand<FORM> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("anything")
+    }
+
+    fn visit_str<E>(self, _: &str) -> Result<Self, E> {
+        Ok(converted(self))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        items.next_element::<u8>().map(|_| converted(self))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self, A::Error> {
+        entries.next_key::<String>().map(|_| converted(self))
+    }
+}
+
+#[test]
+fn no_made_up_input_reaches_a_conversion() {
+    macro_rules! assert_spared {
+        ($($type:ty),*) => {$(
+            assert!(hides_fields::<($type, Old)>(), stringify!($type));
+            assert!(hides_fields::<(Arc<Id<$type>>, Old)>(), stringify!($type));
+            assert!(hides_fields::<[After<$type>; 2]>(), stringify!($type));
+            _ = (shape::<$type>(), crate::codec::empty::<$type>());
+            assert_eq!(CONVERSIONS.load(Ordering::Relaxed), 0, stringify!($type));
+        )*};
+    }
+    assert_spared!(FromText, FromStruct, FromList, FromOption, Either, Validated);
+    assert_spared!(WithNewtype, WithField, WithVariant, ByHand<0>, ByHand<1>, ByHand<2>);
 }
 
 #[test]
