@@ -12,5 +12,5 @@ mod readme {}
 
 pages! {
     architecture, attributes, batches, bloom, faults, invalidation, keys, migrating, monitoring,
-    operations, promises, strategies, testing, values
+    operations, promises, strategies, testing, urls, values
 }

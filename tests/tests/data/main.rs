@@ -8,6 +8,7 @@ mod garbage;
 mod keys;
 mod stored_format;
 mod stored_types;
+mod urls;
 mod values;
 
 use std::sync::atomic::{AtomicU32, Ordering};
