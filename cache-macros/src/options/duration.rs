@@ -40,9 +40,9 @@ impl Duration {
             (Some(Lit::Str(text)), _) if text.value() == "forever" => {
                 "only `stale` can be \"forever\"; write a duration such as \"30days\"".to_owned()
             }
-            (Some(Lit::Str(text)), _) => match humantime::parse_duration(&text.value()) {
+            (Some(Lit::Str(text)), _) => match parse_text(&text.value()) {
                 Ok(duration) => return Ok(Self::Literal(duration)),
-                Err(error) => format!("this is not a duration: {error}"),
+                Err(message) => message,
             },
             (Some(_), _) => format!("this is not a duration; {FORMS}"),
             (None, Expr::Unary(unary)) if matches!(unary.op, UnOp::Neg(_)) => {
@@ -74,6 +74,26 @@ impl Parse for Ttl {
             )),
             duration => Ok(Self::Fixed(duration)),
         }
+    }
+}
+
+/// Refuses what `humantime` would read otherwise than many people do.
+fn parse_text(text: &str) -> std::result::Result<time::Duration, String> {
+    let duration = humantime::parse_duration(text)
+        .map_err(|error| format!("this is not a duration: {error}"))?;
+    let words: Vec<_> = text.split_whitespace().collect();
+    let is_digit = |c: char| c.is_ascii_digit();
+    // No other unit has a capital letter.
+    if text.contains('M') {
+        let (minutes, months) = (text.replace('M', "m"), text.replace('M', "months"));
+        Err(format!("`M` is easily misread; write {minutes:?} for minutes, or {months:?}"))
+    } else if words
+        .windows(2)
+        .any(|pair| pair[0].ends_with(is_digit) && pair[1].starts_with(is_digit))
+    {
+        Err("two numbers in a row would be read as one; give each a unit, as in \"1m 30s\"".into())
+    } else {
+        Ok(duration)
     }
 }
 
