@@ -27,6 +27,8 @@ pub(super) enum Cause {
     NanWithoutDebug,
     /// Only `Debug` could find a difference, and it hides a part.
     Hidden,
+    /// The same, for a field that serde may skip and that `Debug` prints as a mere word.
+    MaybeSkipped,
 }
 
 /// The way from a value to one of its parts.
@@ -49,6 +51,11 @@ impl Refusal {
 
     pub(super) fn cause(&self) -> Cause {
         self.0.0
+    }
+
+    pub(super) fn with_cause(mut self, cause: Cause) -> Self {
+        self.0.0 = cause;
+        self
     }
 
     /// Makes the path start one level further out.
@@ -114,10 +121,15 @@ impl Display for Refusal {
                 f,
                 "it does not equal itself, as when it holds a NaN; derive `Debug` to have it checked"
             ),
+            Cause::MaybeSkipped => write!(
+                f,
+                "{part} cannot be checked: `Serialize` writes no field of that name, and `Debug` \
+                 shows only a word for it; implement `PartialEq`"
+            ),
             Cause::Hidden => write!(
                 f,
-                "{part} cannot be checked, as `Debug` does not show all of it; \
-                 it needs a `PartialEq` by which the value equals itself"
+                "{part} cannot be checked, as `Debug` hides some of it; \
+                 implement `PartialEq`, and keep NaN out of the value"
             ),
         }
     }

@@ -12,7 +12,7 @@ use super::outline::{self, Part};
 use super::text;
 use super::written::{SHORT, Storage, Written};
 use crate::codec::encoder::Encoded;
-use crate::codec::refusal::Path;
+use crate::codec::refusal::{Cause, Refusal};
 
 /// Words that stand for something hidden, however they are written.
 const MASKS: [&str; 7] =
@@ -33,33 +33,45 @@ pub(super) fn find(
     twin: &dyn Debug,
     text: &str,
     encoded: &Encoded,
-) -> Option<Path> {
+) -> Option<Refusal> {
     let written = Written::new(encoded);
     let constants = LazyCell::new(|| constants(value, twin));
     let is_constant = |text: &str| constants.contains(text);
     outline::find_map(text, &written, |part| {
-        (!part.is_name && hides(part, &written, is_constant)).then(|| part.field_path())
+        let cause = hides(part, &written, is_constant)?;
+        Some(Refusal::at(part.field_path(), cause))
     })
 }
 
-fn hides(part: &Part, written: &Written, is_constant: impl Fn(&str) -> bool) -> bool {
+fn hides(part: &Part, written: &Written, is_constant: impl Fn(&str) -> bool) -> Option<Cause> {
+    // Only `Bytes` and its like print a byte string, and they hide nothing.
+    if part.is_name || part.text.starts_with("b\"") {
+        return None;
+    }
     if part.text == ".." {
         // What a lock leaves out is not its data.
-        return !matches!(part.enclosing().next(), Some("Mutex" | "RwLock"));
+        let is_lock = matches!(part.enclosing().next(), Some("Mutex" | "RwLock"));
+        return (!is_lock).then_some(Cause::Hidden);
     }
-    let string = text::unquoted(part.text);
+    let string = part.text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
     let text = string.unwrap_or(part.text);
-    let is_mask = is_mask(text);
-    let is_suspect = is_mask || (part.storage == Storage::Absent && !shows_data(text));
-    if !is_suspect || part.enclosing().any(|name| name == "RawValue") {
+    let cause = if is_mask(text) {
+        Cause::Hidden
+    } else if part.storage == Storage::Absent && !shows_data(text) {
+        Cause::MaybeSkipped
+    } else {
+        return None;
+    };
+    let hides = if part.enclosing().any(|name| name == "RawValue") {
         false
     } else if written.holds(text) {
         // It is data or the name of a variant, unless `Serialize` writes the same mask.
         let is_word = text.chars().all(char::is_alphabetic) && text.contains(char::is_lowercase);
-        is_mask && !is_word && is_constant(text)
+        cause == Cause::Hidden && !is_word && is_constant(text)
     } else {
         string.is_none() || text.contains("**") || is_constant(text)
-    }
+    };
+    hides.then_some(cause)
 }
 
 fn is_mask(text: &str) -> bool {

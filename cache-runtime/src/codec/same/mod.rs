@@ -38,8 +38,7 @@ pub(crate) fn same_by_debug<V: Debug>(
     if is_exact(type_name::<V>()) {
         return Ok(());
     }
-    hidden::find(value, twin, &text, encoded)
-        .map_or(Ok(()), |path| Err(Refusal::at(path, Cause::Hidden)))
+    hidden::find(value, twin, &text, encoded).map_or(Ok(()), Err)
 }
 
 /// Both must agree: rows are often equal by their id alone, and `Debug` often hides secrets.
@@ -53,8 +52,8 @@ pub(crate) fn same_by_eq_and_debug<V: PartialEq + Debug>(
         Some(true) => difference::common_text(value, twin, encoded).map(drop),
         Some(false) => {
             let text = difference::common_text(value, twin, encoded)?;
-            let path = hidden::find(value, twin, &text, encoded).unwrap_or_default();
-            Err(Refusal::at(path, Cause::Unequal))
+            let suspect = hidden::find(value, twin, &text, encoded);
+            Err(suspect.map_or(Cause::Unequal.into(), |at| at.with_cause(Cause::Unequal)))
         }
         None => same_by_debug(value, twin, encoded),
     }

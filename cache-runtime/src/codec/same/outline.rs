@@ -26,6 +26,8 @@ struct Group<'a> {
     /// The text before the member's colon.
     key: &'a str,
     member_storage: Storage,
+    /// Whether serde wrote one of its fields so far.
+    has_written_field: bool,
 }
 
 /// The first answer that `judge` gives.
@@ -41,6 +43,7 @@ pub(super) fn find_map<T>(
             if let Some(field) = group.field() {
                 if group.storage != Storage::Whole {
                     group.member_storage = written.field(field);
+                    group.has_written_field |= group.member_storage != Storage::Absent;
                 }
                 continue;
             }
@@ -55,9 +58,16 @@ pub(super) fn find_map<T>(
         match (delimiter, groups.last_mut()) {
             (Delimiter::Open(bracket), outer) => {
                 let position = outer.map_or(0, |outer| outer.member_position());
-                let (name, member_storage) = (text, storage);
-                let (index, key) = (0, "");
-                groups.push(Group { name, bracket, storage, position, index, key, member_storage });
+                groups.push(Group {
+                    name: text,
+                    bracket,
+                    storage,
+                    position,
+                    index: 0,
+                    key: "",
+                    member_storage: storage,
+                    has_written_field: false,
+                });
             }
             (Delimiter::Comma, Some(group)) => {
                 group.index += 1;
@@ -84,8 +94,9 @@ impl Part<'_> {
 
     /// Stops at a type whose fields are not serde's, such as a `SystemTime`.
     pub(super) fn path(&self) -> Path {
-        let is_visible =
-            |group: &&Group| group.storage != Storage::Whole || group.field().is_none();
+        let is_visible = |group: &&Group| {
+            group.storage == Storage::ByField || group.has_written_field || group.field().is_none()
+        };
         Path(self.groups.iter().take_while(is_visible).filter_map(Group::step).collect())
     }
 

@@ -114,7 +114,7 @@ fn a_debug_that_hides_something_is_not_enough() {
         )*};
     }
     assert_masks!(0 1 2 3 4 5 6 7 8 9 10 11);
-    assert_refused(&skipping(Masked::<99>("x1".into())), "`part` cannot be checked");
+    assert_refused(&skipping(Masked::<99>("x1".into())), "shows only a word");
 }
 
 #[test]
@@ -134,6 +134,13 @@ fn data_that_looks_like_a_mask_is_stored() {
         #[serde(rename_all = "snake_case")]
         enum Visibility { Hidden, Private, Redacted, CaseSensitive }
     }
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Bytes(Vec<u8>);
+    impl Debug for Bytes {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            write!(f, "b\"{}\"", self.0.escape_ascii())
+        }
+    }
     for text in ["***", "[REDACTED]", "..", "...", "<b>", "**bold**\n", "secret", "a { .. }", "_"] {
         assert_stored(&holding(text.to_owned()));
         assert_stored(&holding(json!({ text: [text] })));
@@ -141,6 +148,7 @@ fn data_that_looks_like_a_mask_is_stored() {
     assert_stored(&holding([Visibility::Hidden, Visibility::Private]));
     assert_stored(&holding([Visibility::Redacted, Visibility::CaseSensitive]));
     assert_stored(&holding(RawValue::from_string(r#"{"a":"***"}"#.into()).unwrap()));
+    assert_stored(&holding(Bytes(b"***".to_vec())));
     assert_stored(&holding((1..5, ['"', '*', '\'', '{'], Arc::new(Mutex::new(1)))));
 }
 
@@ -233,6 +241,7 @@ fn a_refusal_names_the_field_and_the_cause_but_no_data() {
     assert_refused(&Some(holding(rows)), "`part[1].at` would come back changed");
     assert_refused(&holding(System { at }), "`part.at` would come back changed");
     assert_refused(&by_name, "`[_].part` would be lost");
+    assert_refused(&skipping(Some(at..at)), "`part` would be lost");
     assert_refused(&holding(Either::Second(1)), "`part` would come back as another variant");
     assert_refused(&vec![OneWay { at }], "rejects what `Serialize` writes for `[0].at`");
     assert_refused(&holding(Required { hash: "private".into() }), "requires `part.hash`");

@@ -88,8 +88,3 @@ fn string_length(text: &[u8]) -> usize {
     }
     at
 }
-
-/// What is between the quotes, if the run is a string or a byte string.
-pub(super) fn unquoted(run: &str) -> Option<&str> {
-    run.strip_prefix('b').unwrap_or(run).strip_prefix('"')?.strip_suffix('"')
-}
