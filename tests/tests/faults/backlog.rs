@@ -208,3 +208,18 @@ async fn shutdown_frees_locks_and_leaves_the_marks_of_running_writes() {
     assert_current(there, db, 2).await;
     assert_eq!(stored(there, 2).await, None);
 }
+
+#[tokio::test]
+async fn a_write_that_is_cancelled_during_an_outage_is_counted_and_delivered() {
+    let scene = Scene::start().await;
+    let Scene { db, here, there, .. } = &scene;
+    until_local(there, || shop(db, 1)).await;
+    scene.cut_off().await;
+    let (_committed, writer) = held(&db.after_commit, here, save_shop(db, 1)).await;
+    writer.cancel().await;
+    assert_eq!((here.stats().queued_evictions, here.stats().unconfirmed_evictions), (1, 1));
+
+    scene.proxy.restore();
+    scene.until_delivered().await;
+    assert_current(there, db, 1).await;
+}

@@ -47,6 +47,8 @@ struct Unfinished {
     targets: Vec<Target>,
     /// Those of the targets that the store has not confirmed.
     unconfirmed: Vec<Target>,
+    /// Why not, if the store has been asked.
+    error: Option<StoreError>,
     /// The filters whose new members only the body's result will name.
     blind_filters: Vec<&'static str>,
 }
@@ -62,8 +64,8 @@ impl Write {
         let mut write = Self::new(engine, scope);
         let targets = write.add_marks(targets);
         // The write goes on either way. Its end tries again, and queues what is still unconfirmed.
-        _ = write.marks.place_before_commit().await;
         let unfinished = &mut write.unfinished;
+        unfinished.error = write.marks.place_before_commit().await.err();
         (unfinished.targets, unfinished.blind_filters) = (targets, blind_filters);
         unfinished.unconfirmed = write.marks.unconfirmed();
         write
@@ -72,10 +74,10 @@ impl Write {
     /// A write that has marked nothing, as for an eviction that follows its commit.
     pub(crate) fn new(engine: Arc<Engine>, scope: Scope) -> Self {
         let marks = Marks::new(&engine.marker);
-        let (targets, unconfirmed, blind_filters) = Default::default();
+        let (targets, unconfirmed, error, blind_filters) = Default::default();
         Self {
             marks,
-            unfinished: Unfinished { engine, scope, targets, unconfirmed, blind_filters },
+            unfinished: Unfinished { engine, scope, targets, unconfirmed, error, blind_filters },
         }
     }
 
@@ -109,6 +111,7 @@ impl Write {
 
         if let Some(transaction) = self.unfinished.scope.transaction.clone() {
             let placed = self.marks.place_before_commit().await;
+            self.unfinished.error = placed.clone().err();
             transaction.absorb(self, ending);
             return placed;
         }
@@ -119,9 +122,9 @@ impl Write {
         unfinished.unconfirmed = marks.unconfirmed();
         let released =
             marks.release(Release { put, is_outermost: !unfinished.scope.is_nested }).await;
-        unfinished.unconfirmed = released.unconfirmed;
+        (unfinished.unconfirmed, unfinished.error) = (released.unconfirmed, released.error.clone());
         let repeats = ending != Ending::Committed || released.is_partial;
-        unfinished.enqueue(hold_until, released.error.as_ref(), repeats);
+        unfinished.enqueue(hold_until, repeats);
         released.error.map_or(Ok(()), Err)
     }
 
@@ -133,7 +136,7 @@ impl Write {
         }
         let hold_until = self.hold_if_open(ending);
         self.marks.release_unawaited();
-        self.unfinished.enqueue(hold_until, None, true);
+        self.unfinished.enqueue(hold_until, true);
     }
 
     fn hold_if_open(&mut self, ending: Ending) -> Option<Instant> {
@@ -166,8 +169,12 @@ impl Write {
 }
 
 impl Unfinished {
-    fn enqueue(&mut self, hold_until: Option<Instant>, error: Option<&StoreError>, repeats: bool) {
-        self.engine.retry_queue.add(&std::mem::take(&mut self.unconfirmed), hold_until, error);
+    fn enqueue(&mut self, hold_until: Option<Instant>, repeats: bool) {
+        self.engine.retry_queue.add(
+            &std::mem::take(&mut self.unconfirmed),
+            hold_until,
+            self.error.as_ref(),
+        );
         let targets = std::mem::take(&mut self.targets);
         if repeats && !targets.is_empty() {
             self.engine.repeats.add(targets);
@@ -190,6 +197,6 @@ impl Drop for Unfinished {
         if let Some(transaction) = self.scope.transaction.take() {
             transaction.add_unmarked(&self.engine, self.targets.clone());
         }
-        self.enqueue(Some(Instant::now() + self.engine.settings.lock_ttl), None, true);
+        self.enqueue(Some(Instant::now() + self.engine.settings.lock_ttl), true);
     }
 }

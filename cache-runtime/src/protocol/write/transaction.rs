@@ -35,6 +35,7 @@ impl Transaction {
             combined.marked.extend(marks.marked().cloned());
             let own = &mut combined.write.unfinished;
             own.targets.append(&mut unfinished.targets);
+            own.error = unfinished.error.take().or(own.error.take());
             own.unconfirmed.extend(marks.unconfirmed());
             combined.write.marks.absorb(marks);
         });
