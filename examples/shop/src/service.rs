@@ -39,10 +39,9 @@ impl Service {
         let db = database::open(path.as_ref(), SAMPLE_SHOPS)
             .await
             .with_context(|| format!("cannot open {path}"))?;
-        // A filter that was not built lets every id through, so the app can start without it.
-        if let Err(error) = SHOPS.rebuild(|| shop_ids(&db)).await {
-            tracing::warn!(%error, "the filter of shop ids was not rebuilt");
-        }
+        // Until the filter is built it lets every id through, so the app need not wait for it.
+        let pool = db.clone();
+        tokio::spawn(async move { SHOPS.keep_built(|| shop_ids(&pool)).await });
 
         let address = env::var("SHOP_ADDRESS").unwrap_or_else(|_| "127.0.0.1:3000".into());
         let listener =
