@@ -83,16 +83,34 @@ pub async fn derived(db: &Session, id: usize) -> Found {
     plain(db, id).await
 }
 
-/// Runs `statement` as a write that evicts every view of the row.
-#[evict(
-    key = "derived:<id>",
-    key = "plain:<id>",
-    key = "logical:<id>",
-    tags = ["group:<group>"],
-    with(group = group(id))
-)]
-pub async fn write(id: usize, statement: impl Future<Output = Row>) -> Row {
-    statement.await
+/// Makes a function a write that evicts every view of row `id`.
+macro_rules! evicting_every_view {
+    ($id:ident: $($function:item)*) => {$(
+        #[evict(
+            key = "derived:<id>",
+            key = "plain:<id>",
+            key = "logical:<id>",
+            tags = ["group:<group>"],
+            with(group = group($id))
+        )]
+        $function
+    )*};
+}
+
+pub struct Connection;
+
+evicting_every_view! { id:
+    pub async fn write(id: usize, statement: impl Future<Output = Row>) -> Row {
+        statement.await
+    }
+
+    pub async fn failing_write<T: Send>(id: usize, statement: impl Future<Output = T>) -> Result<(), T> {
+        Err(statement.await)
+    }
+
+    pub async fn write_through(conn: &mut Connection, id: usize) {
+        _ = conn;
+    }
 }
 
 #[put(key = "plain:<id>", ttl = 600)]

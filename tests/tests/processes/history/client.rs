@@ -5,14 +5,15 @@ use std::time::{Duration, Instant};
 use cache_runtime::{Cache, transaction};
 use cache_tests::shops::PAST_THE_WINDOW;
 use cache_tests::soon;
+use futures_util::future::join_all;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use tokio::time::{sleep, timeout};
 
-use super::calls::{self, Row, Session};
+use super::calls::{self, Connection, Row, Session};
 use super::ledger::{Audience, Ledger, ROWS, View};
-use super::{LOCK_TTL, Report};
+use super::{Conditions, Report};
 
 #[derive(Clone, Copy)]
 enum Operation {
@@ -26,7 +27,15 @@ enum Operation {
     SlowWrite,
     /// Cancelled while its statement is in flight, which commits anyway.
     CancelWrite,
+    /// Returns an error, and changes nothing.
+    RejectedWrite,
+    /// Commits, and then returns an error.
+    FailedWrite,
+    /// Through a `&mut` connection, which commits after the write has returned.
+    ConnectionWrite,
     Transaction,
+    /// Many writes of a few rows, which all commit at its end, sometimes with an error.
+    LongTransaction,
     Put,
     EvictKey,
     /// Evicts a key and the one built on it by two calls at once, each of which lifts its mark early.
@@ -34,7 +43,10 @@ enum Operation {
     EvictTag,
 }
 
-const MIX: [(Operation, u32); 12] = [
+/// Writes that leave their marks held keep to these rows, so that the others stay cached.
+const HELD_ROWS: usize = ROWS / 4;
+
+const MIX: [(Operation, u32); 16] = [
     (Operation::Read, 1700),
     (Operation::ReadBatch, 150),
     (Operation::CancelRead, 40),
@@ -42,7 +54,11 @@ const MIX: [(Operation, u32); 12] = [
     (Operation::Write, 30),
     (Operation::SlowWrite, 10),
     (Operation::CancelWrite, 2),
+    (Operation::RejectedWrite, 15),
+    (Operation::FailedWrite, 15),
+    (Operation::ConnectionWrite, 2),
     (Operation::Transaction, 8),
+    (Operation::LongTransaction, 2),
     (Operation::Put, 25),
     (Operation::EvictKey, 15),
     (Operation::EvictApart, 15),
@@ -52,7 +68,7 @@ const MIX: [(Operation, u32); 12] = [
 pub struct Client {
     cache: Cache,
     ledger: Ledger,
-    has_faults: bool,
+    conditions: Conditions,
     random: SmallRng,
     report: Report,
 }
@@ -65,11 +81,11 @@ struct Outset {
 }
 
 impl Client {
-    pub fn new(cache: Cache, ledger: Ledger, has_faults: bool, seed: u64) -> Self {
+    pub fn new(cache: Cache, ledger: Ledger, conditions: Conditions, seed: u64) -> Self {
         Self {
             cache,
             ledger,
-            has_faults,
+            conditions,
             random: SmallRng::seed_from_u64(seed),
             report: Report::default(),
         }
@@ -103,7 +119,19 @@ impl Client {
                 self.write(&View::ALL, write).await;
             }
             Operation::SlowWrite => self.slow_write(&db, id).await,
-            Operation::CancelWrite => self.cancel_write(&db, id).await,
+            Operation::CancelWrite => self.cancel_write(&db, id % HELD_ROWS).await,
+            Operation::RejectedWrite => _ = calls::failing_write(id, async {}).await,
+            Operation::FailedWrite => {
+                let write = calls::failing_write(id, db.update(id));
+                self.write(&View::ALL, async { write.await.unwrap_err() }).await;
+            }
+            Operation::ConnectionWrite => {
+                let (outset, id) = (self.outset(), id % HELD_ROWS);
+                calls::write_through(&mut Connection, id).await;
+                let row = db.update(id).await;
+                self.rely_on_mark(&outset, row).await;
+            }
+            Operation::LongTransaction => self.long_transaction(&db).await,
             Operation::Transaction => {
                 let write = transaction(async {
                     calls::write(id, async { Row { id, version: 0 } }).await;
@@ -195,13 +223,30 @@ impl Client {
         let statement = async {
             let row = db.update(id).await;
             // Until a write ends, nothing tells whether Redis got its mark.
-            if !self.has_faults {
+            if self.conditions.faults().is_empty() {
                 self.rely_on_mark(&outset, row).await;
             }
             row
         };
         let row = calls::write(id, statement).await;
         self.acknowledge(&View::ALL, row, self.all_confirmed_since(&outset));
+    }
+
+    async fn long_transaction(&mut self, db: &Session) {
+        let (outset, ids) = (self.outset(), [(); 3].map(|()| self.random.random_range(0..ROWS)));
+        let commit_fails = self.random.random();
+        let outcome = transaction(async {
+            for &id in ids.iter().cycle().take(300) {
+                calls::write_through(&mut Connection, id).await;
+                tokio::task::yield_now().await;
+            }
+            let rows = join_all(ids.map(|id| db.update(id))).await;
+            if commit_fails { Err(rows) } else { Ok(rows) }
+        });
+        let (Ok(rows) | Err(rows)) = outcome.await;
+        for row in rows {
+            self.acknowledge(&View::ALL, row, self.all_confirmed_since(&outset));
+        }
     }
 
     async fn cancel_write(&mut self, db: &Session, id: usize) {
@@ -222,7 +267,7 @@ impl Client {
     /// Requires a commit to be visible though its write has not returned, unless its mark may not
     /// have been in Redis when it happened.
     async fn rely_on_mark(&mut self, outset: &Outset, row: Row) {
-        let in_time = outset.began.elapsed() + PAST_THE_WINDOW < LOCK_TTL;
+        let in_time = outset.began.elapsed() + PAST_THE_WINDOW < self.conditions.lock_ttl();
         let flushed = outset.flushes % 2 == 1 || outset.flushes != self.ledger.flushes.get();
         sleep(PAST_THE_WINDOW).await;
         if in_time && !flushed && self.all_confirmed_since(outset) {

@@ -15,7 +15,7 @@ use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use cache_runtime::Cache;
+use cache_runtime::{Builder, Cache};
 use cache_tests::{Child, PATIENCE, Parent, Proxy, Server, connected, start};
 use futures_util::future::join_all;
 use rand::rngs::SmallRng;
@@ -31,26 +31,60 @@ use self::ledger::Ledger;
 const PROCESSES: usize = 3;
 const CLIENTS_PER_PROCESS: u64 = 32;
 const LOCK_TTL: Duration = Duration::from_millis(200);
+const DEFAULT_LOCK_TTL: Duration = Duration::from_secs(3);
 const FAULT_TIMEOUT: Duration = Duration::from_millis(100);
 /// How long the parent listens for each report between two rounds of disturbances.
 const POLL: Duration = Duration::from_millis(20);
 
 #[tokio::test]
 async fn no_read_is_stale() {
-    let report = check(&[]).await;
+    let report = check(Conditions::Delays).await;
     assert_eq!(report.unconfirmed_writes, 0);
 }
 
 #[tokio::test]
 async fn no_read_is_stale_under_faults() {
-    check(Disturbance::FAULTS).await;
+    check(Conditions::Faults).await;
+}
+
+#[tokio::test]
+async fn no_read_is_stale_at_default_settings() {
+    check(Conditions::Defaults).await;
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Conditions {
+    /// Things are only late, and nothing times out.
+    Delays,
+    /// With short timeouts, so that many faults fit into a run.
+    Faults,
+    /// The same faults.
+    Defaults,
+}
+
+impl Conditions {
+    fn builder(self) -> Builder {
+        match self {
+            Self::Delays => Cache::builder().timeout(PATIENCE).lock_ttl(LOCK_TTL),
+            Self::Faults => Cache::builder().timeout(FAULT_TIMEOUT).lock_ttl(LOCK_TTL),
+            Self::Defaults => Cache::builder(),
+        }
+    }
+
+    fn lock_ttl(self) -> Duration {
+        if self == Self::Defaults { DEFAULT_LOCK_TTL } else { LOCK_TTL }
+    }
+
+    fn faults(self) -> &'static [Disturbance] {
+        if self == Self::Delays { &[] } else { Disturbance::FAULTS }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 struct Plan {
     url: String,
     ledger: PathBuf,
-    has_faults: bool,
+    conditions: Conditions,
     threads: usize,
     operations_per_client: u64,
     seed: u64,
@@ -90,7 +124,7 @@ fn setting(variable: &str, default: u64) -> u64 {
     env::var(variable).map_or(default, |text| text.parse().expect(variable))
 }
 
-async fn check(faults: &[Disturbance]) -> Report {
+async fn check(conditions: Conditions) -> Report {
     if let Some(parent) = Parent::of_this_process() {
         serve(parent).await;
     }
@@ -104,7 +138,7 @@ async fn check(faults: &[Disturbance]) -> Report {
         let plan = Plan {
             url: link.url(),
             ledger: directory.path().to_owned(),
-            has_faults: !faults.is_empty(),
+            conditions,
             threads: 1 + index % 2,
             operations_per_client: operations.div_ceil(PROCESSES as u64 * CLIENTS_PER_PROCESS),
             seed: random.random(),
@@ -114,7 +148,7 @@ async fn check(faults: &[Disturbance]) -> Report {
     join_all(processes.iter_mut().map(Child::receive::<()>)).await;
 
     let began = Instant::now();
-    let mut disturbances = [Disturbance::DELAYS, faults].concat();
+    let mut disturbances = [Disturbance::DELAYS, conditions.faults()].concat();
     let mut reports: [Option<Report>; PROCESSES] = Default::default();
     while reports.iter().any(Option::is_none) {
         disturbances.shuffle(&mut random);
@@ -150,9 +184,7 @@ async fn check(faults: &[Disturbance]) -> Report {
 /// The life of one of the processes.
 async fn serve(parent: Parent) -> ! {
     let plan: Plan = parent.receive().await;
-    let timeout = if plan.has_faults { FAULT_TIMEOUT } else { PATIENCE };
-    let builder = Cache::builder().timeout(timeout).lock_ttl(LOCK_TTL);
-    let cache = connected(builder.redis(&plan.url).unwrap()).await;
+    let cache = connected(plan.conditions.builder().redis(&plan.url).unwrap()).await;
     let ledger = Ledger::open(&plan.ledger);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     // A panic must not drop a runtime inside this one.
@@ -161,7 +193,7 @@ async fn serve(parent: Parent) -> ! {
     parent.send(&());
 
     let clients = (0..CLIENTS_PER_PROCESS).map(|index| {
-        let client = Client::new(cache.clone(), ledger.clone(), plan.has_faults, plan.seed ^ index);
+        let client = Client::new(cache.clone(), ledger.clone(), plan.conditions, plan.seed ^ index);
         let _on_that_runtime = runtime.enter();
         start(&cache, client.run(plan.operations_per_client))
     });
