@@ -84,7 +84,10 @@ pub async fn huge(bench: &Bench) -> Result<Vec<Line>> {
             Ok(())
         });
         let (time, growth) = peak_growth(batch).await;
-        let (time, growth) = (time? / f64::from(size), growth / f64::from(size));
+        let time = time?;
+        let last = ours.cache.peek::<Row>(format!("item:{}", 2 * size - 1)).await?;
+        ensure!(last.is_some(), "the batch must be stored");
+        let (time, growth) = (time / f64::from(size), growth / f64::from(size));
         lines.push(Line::ours(
             format!("cold batch of {shown} ids: time per id"),
             Unit::Seconds,

@@ -67,7 +67,6 @@ pub async fn ten_million(bench: &Bench) -> Result<Vec<Line>> {
     const KEYS: Id = 10_000_000;
     const PAGE: Id = 20;
     bench.server.run(&["CONFIG", "SET", "maxmemory", "512mb", "maxmemory-policy", "allkeys-lru"]);
-    // In batches, which keep every row: single misses would be taken for a scan and keep none.
     let ours = Ours::alone(&bench.setup()).await?.calling(|db, pages| {
         Box::pin(async move {
             for number in pages {

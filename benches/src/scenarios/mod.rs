@@ -3,6 +3,7 @@
 mod batches;
 mod bloom;
 mod builds;
+mod floods;
 mod freshness;
 mod http;
 pub mod memory;
@@ -72,6 +73,8 @@ pub const SCENARIOS: &[Scenario] = scenarios! {
         "memory-store" => variants::memory_store,
         "batch" => batches::beside_mget,
         "write" => writes::overhead,
+        "failing-write" => floods::times,
+        "write-flood" => floods::redis_work,
         "evict-many" => writes::many_keys,
         "evict-tag" => writes::tag,
         "hot-key" => writes::hot_key,
