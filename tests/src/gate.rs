@@ -92,6 +92,11 @@ impl Hold {
         })
     }
 
+    /// Whether the held body has been dropped.
+    pub fn is_abandoned(&self) -> bool {
+        self.verdict.is_closed()
+    }
+
     /// Lets the body go on.
     pub fn release(self) {}
 

@@ -7,6 +7,7 @@
     reason = "test support reports a problem by failing the test"
 )]
 
+pub mod connection;
 mod db;
 pub mod deployment;
 pub mod filtered;

@@ -56,6 +56,11 @@ impl Site {
         (self.cache().await, self.cache().await)
     }
 
+    /// Two caches with default settings.
+    pub async fn default_pair(&self) -> (Cache, Cache) {
+        (self.cache_from(Cache::builder()).await, self.cache_from(Cache::builder()).await)
+    }
+
     /// Like [`Self::cache`], with other settings. The memory store has one process, so there
     /// every call returns the cache that the first call built.
     pub async fn cache_from(&self, builder: Builder) -> Cache {

@@ -2,14 +2,19 @@
 //!
 //! Two caches on one Redis stand for two processes. They are called `here` and `there`.
 
+mod background;
 mod batch_races;
 mod batches;
 mod bloom;
+mod bloom_doubt;
 mod bloom_safety;
 mod evictions;
 mod expiry;
+mod failed_writes;
 mod failing;
+mod floods;
 mod foreign_keys;
+mod late_commits;
 mod lease;
 mod local;
 mod logical;
@@ -20,7 +25,9 @@ mod round_trips;
 mod scopes;
 mod setup;
 mod slow;
+mod stalls;
 mod stats;
 mod stores;
 mod tags;
 mod transactions;
+mod uncommitted;

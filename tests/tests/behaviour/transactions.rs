@@ -1,6 +1,7 @@
 //! Writes whose commit comes after their function has returned.
 
 use cache_runtime::{cached, evict, transaction};
+use cache_tests::connection::{Connection, total};
 use cache_tests::shops::{LONG, held, listed_shop, sees_a_late_commit, shop, stored};
 use cache_tests::{Db, Failure, Found, Gate, Shop, Site, on_every_store, soon};
 
@@ -13,6 +14,7 @@ on_every_store!(
     an_uncommitted_row_is_seen_by_no_one_else,
     a_write_on_a_transaction_handle_may_commit_later,
     a_read_on_a_transaction_handle_is_uncached,
+    a_write_that_says_autocommit_holds_no_mark,
 );
 
 /// A database transaction that changes one shop.
@@ -149,4 +151,31 @@ async fn a_read_on_a_transaction_handle_is_uncached(site: &Site) {
         assert_eq!(cache.scope(read(&tx, 1)).await, uncommitted);
         assert_eq!(cache.scope(shop(db, 1)).await, Ok(db.row(1)));
     }
+    assert_eq!(cache.stats().template("shop:<id>").uncached, 2);
+}
+
+async fn a_write_that_says_autocommit_holds_no_mark(site: &Site) {
+    #[evict(key = "shop:<id>", autocommit)]
+    async fn save(conn: &mut Connection, id: u64) {
+        conn.update(id);
+        conn.commit();
+    }
+
+    let (db, (here, there)) = (Db::leaked(), site.default_pair().await);
+    let mut conn = Connection::to(db);
+    here.scope(save(&mut conn, 1)).await;
+    assert_eq!(there.scope(shop(db, 1)).await, Ok(db.row(1)));
+    assert_eq!(stored(&there, 1).await, db.row(1));
+    here.scope(total(&mut conn, 1)).await.unwrap();
+    assert_eq!(here.stats().template("total:<id>").uncached, 0);
+}
+
+#[test]
+fn a_transaction_holds_its_future_once() {
+    let large = async {
+        let buffer = [0_u8; 10_000];
+        tokio::task::yield_now().await;
+        buffer.len()
+    };
+    assert!(size_of_val(&transaction(large)) < 10_000 + 256);
 }

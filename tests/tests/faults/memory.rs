@@ -35,11 +35,8 @@ async fn refreshed(id: u64) -> u64 {
 }
 
 #[evict(key = "text:<id>")]
-async fn write(id: u64) -> Result<(), Failure> {
-    match id % 3 {
-        0 => Err(Failure),
-        _ => Ok(()),
-    }
+async fn write(id: u64, fails: bool) -> Result<(), Failure> {
+    if fails { Err(Failure) } else { Ok(()) }
 }
 
 /// Takes each key through loads, failures, a cancellation, a refresh and a write.
@@ -50,7 +47,8 @@ async fn churn(cache: &Cache, ids: Range<u64>) {
         drop(tokio::join!(text(id), text(id)));
         refreshed(id).await;
         if id % 2 == 0 {
-            write(id).await.ok();
+            // A failed write is remembered for a minute, so only those of the first round fail.
+            write(id, id < ROUND && id % 3 == 0).await.ok();
         }
     };
     for first in ids.step_by(100) {
