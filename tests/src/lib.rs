@@ -25,7 +25,7 @@ mod wait;
 
 pub use db::{ABSENT, Db, Found, Shop};
 pub use gate::{Failure, Gate, Hold};
-pub use linked::{Linked, await_own_connection};
+pub use linked::Linked;
 pub use logs::Logs;
 pub use process::{Child, Parent, in_own_process};
 pub use proxy::Proxy;

@@ -25,6 +25,7 @@ struct Link {
     requests: Flow,
     replies: Flow,
     refusing: bool,
+    hides_cluster: bool,
     /// Connections are numbered as they arrive; this is the next number.
     accepted: u64,
     cut_below: u64,
@@ -111,6 +112,11 @@ impl Proxy {
             link.replies = Flow::default();
             link.refusing = false;
         });
+    }
+
+    /// Has a node of a cluster say in its `HELLO` that it is a single server.
+    pub fn hide_cluster(&self) {
+        self.link.send_modify(|link| link.hides_cluster = true);
     }
 
     /// How many connections have been made so far.
@@ -204,9 +210,14 @@ impl Connection {
         let read = async move {
             let mut buffer = vec![0; 1 << 16];
             while let Ok(length @ 1..) = from.read(&mut buffer).await {
-                let delay = self.link.borrow().flow(direction).delay;
+                let link = *self.link.borrow();
+                let mut chunk = buffer[..length].to_vec();
+                if link.hides_cluster {
+                    hide_cluster(&mut chunk);
+                }
+                let delay = link.flow(direction).delay;
                 let due = (!delay.is_zero()).then(|| Instant::now() + delay);
-                queue.send((due, buffer[..length].to_vec())).ok();
+                queue.send((due, chunk)).ok();
             }
             Ok(())
         };
@@ -244,5 +255,12 @@ impl Connection {
             *open_trip = Some(trips.len());
             trips.push(chunk.to_vec());
         }
+    }
+}
+
+fn hide_cluster(chunk: &mut Vec<u8>) {
+    const MODE: &[u8] = b"mode\r\n$7\r\ncluster";
+    if let Some(start) = chunk.windows(MODE.len()).position(|window| window == MODE) {
+        chunk.splice(start..start + MODE.len(), *b"mode\r\n$10\r\nstandalone");
     }
 }

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, iter, thread};
 
 use redis::{FromRedisValue, RedisResult};
 use rustix::process::Signal;
@@ -110,6 +110,13 @@ impl Server {
         self.query::<redis::Value>(command);
     }
 
+    /// Starts to record the commands that clients send.
+    pub fn monitor(&self) -> Monitor<'_> {
+        let mut connection = self.connect().unwrap();
+        redis::cmd("MONITOR").exec(&mut connection).unwrap();
+        Monitor { server: self, connection }
+    }
+
     /// Sets the counts of [`Self::commands`] to zero.
     pub fn reset_commands(&self) {
         self.run(&["CONFIG", "RESETSTAT"]);
@@ -126,6 +133,22 @@ impl Server {
         });
         let overhead = ["client|setinfo", "config|resetstat", "hello", "info"];
         counts.filter(|(name, _)| !overhead.contains(&name.as_str())).collect()
+    }
+}
+
+pub struct Monitor<'a> {
+    server: &'a Server,
+    connection: redis::Connection,
+}
+
+impl Monitor<'_> {
+    /// The commands so far that mention `text`, without those that scripts ran.
+    pub fn sent_with(mut self, text: &str) -> Vec<String> {
+        const END: &str = "the end of the recording";
+        self.server.run(&["ECHO", END]);
+        let next = || redis::from_redis_value(self.connection.recv_response().unwrap()).unwrap();
+        let lines = iter::repeat_with(next).take_while(|line: &String| !line.contains(END));
+        lines.filter(|line| line.contains(text) && !line.contains(" lua] ")).collect()
     }
 }
 

@@ -43,7 +43,7 @@ impl Builder {
         self
     }
 
-    /// How long a call waits for a reply from Redis before it runs the body. 250 ms by default.
+    /// How long Redis may be silent before a call that waits for it runs the body. 250 ms by default.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = timeout.min(LONGEST);
         self
@@ -112,8 +112,8 @@ impl Builder {
     pub fn redis(self, url: impl AsRef<str>) -> Result<Cache, Error> {
         let server = redis::parse(url.as_ref())?;
         self.tls.check([&server])?;
-        let endpoint = self.tls.endpoint(server)?;
-        self.connect(Deployment::Server(endpoint))
+        let server = self.tls.apply(server)?;
+        self.connect(Deployment::Server(server))
     }
 
     /// Uses the primary that these Sentinels monitor under `name`, and follows its failovers.

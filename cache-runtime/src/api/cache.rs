@@ -159,6 +159,7 @@ impl Cache {
             return Ok(());
         };
         engine.store.first_attempt().await;
+        engine.store.check().await.map_err(Error::Unavailable)?;
         let (key, lock) = (HEARTBEAT.into(), Lock::new(Kind::Lock, Holder::new(false)));
         let claim = lock.claim(&key, engine.settings.lock_ttl);
         // This changes nothing, but needs what storing and evicting need.

@@ -14,10 +14,22 @@ pub struct StoreError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum StoreErrorKind {
+    /// There is no connection to the server, or to the node that has the key.
+    Unreachable,
     /// The server has not answered within the timeout.
     TimedOut,
+    /// The password is wrong or missing, or one side does not trust the other's certificate.
+    Authentication,
+    /// The user may not run a command, or may not use a key.
+    PermissionDenied,
+    /// The server lacks a command, or is not the kind of deployment that the builder named.
+    Unsupported,
+    /// The server refuses writes: it is a replica, lacks its replicas or cannot save.
+    ReadOnly,
     /// The server has reached `maxmemory`.
     Full,
+    /// The server is loading its data, running a long script, moving a slot or at `maxclients`.
+    Busy,
     /// Any other cause. The message names it.
     Other,
 }
@@ -39,17 +51,5 @@ impl StoreError {
     #[must_use]
     pub fn kind(&self) -> StoreErrorKind {
         self.kind
-    }
-}
-
-impl From<&str> for StoreError {
-    fn from(message: &str) -> Self {
-        Self::new(StoreErrorKind::Other, message)
-    }
-}
-
-impl From<String> for StoreError {
-    fn from(message: String) -> Self {
-        Self::new(StoreErrorKind::Other, message)
     }
 }

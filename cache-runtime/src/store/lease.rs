@@ -106,10 +106,6 @@ impl Lease {
         self.ended.load(Ordering::Acquire)
     }
 
-    pub(crate) fn has_begun(&self) -> bool {
-        self.until.load(Ordering::Acquire) > 0
-    }
-
     pub(crate) fn end(&self) {
         self.ended.store(true, Ordering::Release);
         self.changed.notify_waiters();

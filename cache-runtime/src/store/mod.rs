@@ -62,6 +62,11 @@ pub(crate) trait Store: Send + Sync {
         ready(()).boxed()
     }
 
+    /// Fails unless the store can do every kind of step right now.
+    fn check(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        ready(Ok(())).boxed()
+    }
+
     /// Where the cache's background tasks run. By default that is the caller's runtime, so that
     /// they follow its clock when a test pauses it.
     fn runtime(&self) -> Option<Handle> {

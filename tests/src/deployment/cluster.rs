@@ -29,9 +29,7 @@ impl Cluster {
         let mut cluster = Self { nodes: Vec::new() };
         for place in 0..PRIMARIES {
             let node = start(&ARGUMENTS.split_whitespace().collect::<Vec<_>>());
-            let slots = Self::first_slots(place);
-            let (first, last) = (slots.start.to_string(), (slots.end - 1).to_string());
-            node.run(&["CLUSTER", "ADDSLOTSRANGE", &first, &last]);
+            add_slots(&node, Self::first_slots(place));
             node.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(place + 1).to_string()]);
             cluster.admit(node);
         }
@@ -124,4 +122,17 @@ impl Cluster {
     fn await_everywhere(&self, command: &[&str], text: &str) {
         settle(|| self.nodes.iter().all(|node| reports(node, command, text)));
     }
+}
+
+/// A node that serves every slot, but refuses a command whose keys are in several.
+pub(super) fn lone_node() -> Server {
+    let node = Server::with_arguments(&ARGUMENTS.split_whitespace().collect::<Vec<_>>());
+    add_slots(&node, 0..SLOTS);
+    settle(|| reports(&node, &["CLUSTER", "INFO"], "cluster_state:ok"));
+    node
+}
+
+fn add_slots(node: &Server, slots: Range<usize>) {
+    let slots: Vec<_> = slots.collect();
+    redis::cmd("CLUSTER").arg("ADDSLOTS").arg(slots).exec(&mut node.connect().unwrap()).unwrap();
 }

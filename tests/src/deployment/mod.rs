@@ -14,7 +14,7 @@ use redis::FromRedisValue;
 pub use self::cluster::Cluster;
 pub use self::sentinel::{SERVICE, Sentinel, replica_of};
 pub use self::tls::Authority;
-use crate::{PATIENCE, Server};
+use crate::{PATIENCE, Proxy, Server};
 
 /// Every command that the cache needs. The manual lists the same.
 pub const PRIVILEGES: &str = "+client|tracking +client|caching +script|load +eval +evalsha +time \
@@ -33,6 +33,9 @@ pub enum Deployment {
     Tls(Server, Box<Authority>),
     /// A server that cannot push.
     Polling(Server),
+    /// One address that tracks, but where a command's keys must share a slot, as on a sharded
+    /// Redis Enterprise.
+    Sharded(Server, Proxy),
     Sentinel(Server, Box<Sentinel>),
     Cluster(Arc<Cluster>),
 }
@@ -56,6 +59,12 @@ impl Deployment {
             }
             "no-tracking" => Self::Polling(without("CLIENT")),
             "no-resp3" => Self::Polling(without("HELLO")),
+            "sharded" => {
+                let node = cluster::lone_node();
+                let proxy = Proxy::to(node.port());
+                proxy.hide_cluster();
+                Self::Sharded(node, proxy)
+            }
             "sentinel" => {
                 let primary = Server::start();
                 let sentinel = Sentinel::watching(&primary);
@@ -76,6 +85,7 @@ impl Deployment {
             Self::Database(server) => builder.redis(format!("{}/{DATABASE}", server.url())),
             Self::LeastPrivileges(server) => builder.redis(as_user(&server.url())),
             Self::Tls(server, authority) => authority.admit(builder).redis(over_tls(&server.url())),
+            Self::Sharded(_, proxy) => builder.redis(proxy.url()),
             Self::Sentinel(_, sentinel) => builder.sentinel([sentinel.url()], SERVICE),
             Self::Cluster(cluster) => builder.cluster(cluster.urls()),
         };
@@ -99,6 +109,7 @@ impl Deployment {
             | Self::LeastPrivileges(server)
             | Self::Tls(server, _)
             | Self::Polling(server)
+            | Self::Sharded(server, _)
             | Self::Sentinel(server, _) => std::slice::from_ref(server),
             Self::Cluster(cluster) => &cluster.nodes,
         }

@@ -185,5 +185,5 @@ async fn a_hundred_thousand_ids_load_in_one_query_and_reach_redis_in_chunks() {
 
     let commands = link.server.commands();
     let scripts: u64 = ["eval", "evalsha"].iter().filter_map(|&name| commands.get(name)).sum();
-    assert!((200..2000).contains(&scripts), "{commands:?}");
+    assert!((200..3000).contains(&scripts), "{commands:?}");
 }

@@ -17,15 +17,9 @@ async fn trips(link: &Linked, keys: &str, call: impl Future) -> usize {
     counted.await.1
 }
 
-async fn warmed_up() -> Linked {
-    let link = Linked::start().await;
-    link.load_scripts().await;
-    link
-}
-
 #[tokio::test]
 async fn a_miss_takes_two_a_hit_in_redis_one_and_a_local_hit_none() {
-    let link = warmed_up().await;
+    let link = Linked::start().await;
     let db = link.db;
     assert_eq!(trips(&link, "shop:", shop(db, 1)).await, 2);
 
@@ -36,7 +30,7 @@ async fn a_miss_takes_two_a_hit_in_redis_one_and_a_local_hit_none() {
 
 #[tokio::test]
 async fn a_batch_takes_as_many_as_a_single_call() {
-    let link = warmed_up().await;
+    let link = Linked::start().await;
     let db = link.db;
     // A request that the proxy reads in pieces is then complete before its first reply.
     link.proxy.delay_replies(Duration::from_millis(50));
@@ -53,7 +47,7 @@ async fn a_batch_takes_as_many_as_a_single_call() {
 
 #[tokio::test]
 async fn tags_add_none_to_a_hit() {
-    let link = warmed_up().await;
+    let link = Linked::start().await;
     link.direct.scope(listed_shop(link.db, 1)).await.unwrap();
     assert_eq!(trips(&link, "city:", listed_shop(link.db, 1)).await, 1);
     assert_eq!(trips(&link, "city:", listed_shop(link.db, 1)).await, 0);
@@ -62,14 +56,14 @@ async fn tags_add_none_to_a_hit() {
 
 #[tokio::test]
 async fn a_write_takes_two() {
-    let link = warmed_up().await;
+    let link = Linked::start().await;
     assert_eq!(trips(&link, "shop:", save_shop(link.db, 1)).await, 2);
     assert_eq!(trips(&link, "shop:", put_shop(link.db, 1)).await, 2);
 }
 
 #[tokio::test]
 async fn evicting_a_tag_touches_none_of_its_entries() {
-    let link = warmed_up().await;
+    let link = Linked::start().await;
     for id in 0..100 {
         link.direct.scope(listed_shop(link.db, id)).await.unwrap();
     }

@@ -4,7 +4,9 @@
 mod acl;
 mod cluster;
 mod cluster_failures;
+mod errors;
 mod modes;
+mod requirements;
 mod sentinel;
 mod tls;
 mod tour;

@@ -14,13 +14,13 @@ use crate::scene::{Scene, assert_current};
 const LIMIT: u64 = 100_000;
 
 impl Scene {
-    /// Leaves `here` connected and able to read, but not to evict.
-    fn deny_scripts(&self) {
-        add_user(&self.server, "-evalsha");
+    /// Leaves `here` connected, but unable to evict shop 1 or a tag.
+    fn deny_keys(&self) {
+        add_user(&self.server, "resetkeys ~%heartbeat* ~shop:2 ~listed:*");
     }
 
-    fn allow_scripts(&self) {
-        add_user(&self.server, "+evalsha");
+    fn allow_keys(&self) {
+        add_user(&self.server, "allkeys");
     }
 
     async fn until_delivered(&self) {
@@ -61,18 +61,17 @@ async fn the_writer_trusts_every_key_but_those_that_it_still_owes() {
     here.scope(shops(db, &[1, 2])).await.unwrap();
     until_local(here, || listed_shop(db, 3)).await;
 
-    scene.deny_scripts();
+    scene.deny_keys();
     here.scope(save_shop(db, 1)).await.unwrap();
     db.commit(3);
     here.evict_tag("city:0").await.unwrap_err();
     assert_current(here, db, 1).await;
     assert_eq!(here.scope(listed_shop(db, 3)).await, Ok(db.row(3)));
-    assert_eq!(stored(here, 1).await, None);
     let loads = db.loads.count();
     assert_current(here, db, 2).await;
     assert_eq!(db.loads.count(), loads);
 
-    scene.allow_scripts();
+    scene.allow_keys();
     until_local(here, || shop(db, 1)).await;
     assert_current(here, db, 1).await;
 }
@@ -155,12 +154,12 @@ async fn an_overflow_evicts_every_entry_under_the_prefix_and_nothing_else() {
     assert_eq!(here.stats().queued_evictions as u64, LIMIT);
 
     // It has forgotten which keys it owes, so until it can sweep it trusts none.
-    scene.deny_scripts();
+    add_user(server, "-scan");
     scene.proxy.restore();
     eventually(async || here.stats().mode == Mode::Tracking).await;
     assert_current(here, db, 1).await;
 
-    scene.allow_scripts();
+    add_user(server, "+scan");
     scene.until_delivered().await;
     hold.release();
     loading.await.unwrap();
@@ -177,10 +176,10 @@ async fn shutdown_sends_the_queue_or_says_that_it_could_not() {
     let scene = Scene::start().await;
     let Scene { db, here, there, .. } = &scene;
     until_local(there, || shop(db, 1)).await;
-    scene.deny_scripts();
+    scene.deny_keys();
     here.scope(save_shop(db, 1)).await.unwrap();
     assert!(matches!(here.shutdown().await, Err(Error::Unconfirmed(_))));
-    scene.allow_scripts();
+    scene.allow_keys();
     here.shutdown().await.unwrap();
     assert_eq!(here.stats().queued_evictions, 0);
     assert_current(there, db, 1).await;

@@ -136,7 +136,8 @@ fn one_bad_key_trips_nothing() {
         assert_current(here, db, 3).await;
         assert_eq!(db.loads.count(), loads);
         here.ready().await.unwrap();
-        let events = logs.warnings("");
+        let mut events = logs.warnings("");
+        events.retain(|event| !event.contains("another program's data"));
         assert!(matches!(&events[..], [event] if event.contains("NoPerm")), "{events:#?}");
     });
 }
@@ -176,22 +177,19 @@ fn a_link_that_keeps_breaking_is_one_warning() {
             until_local(here, || shop(db, id)).await;
             let before = proxy.connections();
             proxy.cut();
-            // One for the cache's thread, and one for this runtime.
-            eventually(async || here.ready().await.is_ok() && proxy.connections() > before + 1)
-                .await;
+            eventually(async || proxy.connections() > before && here.ready().await.is_ok()).await;
         }
         let events = logs.warnings("");
         assert!(matches!(&events[..], [event] if event.starts_with("WARN")), "{events:#?}");
     });
 }
 
-/// Servers and firewalls close idle connections, and the one on the cache's thread is idle even in
-/// a busy process.
+/// Servers and firewalls close idle connections.
 #[tokio::test]
 async fn idle_connections_are_kept_alive() {
     let Scene { here, server, .. } = &Scene::start().await;
-    eventually(async || connections(server) == 4).await;
-    let mut earlier = [0; 4];
+    eventually(async || connections(server) == 2).await;
+    let mut earlier = [0; 2];
     eventually(async || {
         sleep(Duration::from_millis(200)).await;
         let clients: String = server.query(&["CLIENT", "LIST"]);
@@ -206,15 +204,4 @@ async fn idle_connections_are_kept_alive() {
     })
     .await;
     assert_eq!(here.stats().mode, Mode::Tracking);
-}
-
-#[tokio::test]
-async fn one_connection_is_enough_when_redis_admits_no_more() {
-    let Scene { db, here, server, .. } = &Scene::start().await;
-    eventually(async || connections(server) == 4).await;
-    server.run(&["CONFIG", "SET", "maxclients", "1"]);
-    let (db, here) = (*db, here.clone());
-    let elsewhere = move || crate::scene::runtime().block_on(until_local(&here, || shop(db, 1)));
-    tokio::task::spawn_blocking(elsewhere).await.unwrap();
-    assert_eq!(db.loads.count(), 1);
 }

@@ -6,6 +6,7 @@ mod clocks;
 mod connection;
 mod full;
 mod grace;
+mod heavy_traffic;
 mod memory;
 mod outages;
 mod redis_facts;

@@ -44,7 +44,7 @@ impl Tracker {
 
     async fn track(&mut self, key: &str) {
         self.run(&["CLIENT", "CACHING", "YES"]).await;
-        self.run(&["MGET", key]).await;
+        self.run(&["EXISTS", key]).await;
     }
 
     /// The pushes since the last call that came before the reply to a heartbeat.
@@ -110,11 +110,11 @@ fn a_replica_refuses_even_the_writes_that_would_change_nothing() {
         &["DEL", "absent"],
         &["SET", "taken", "2", "NX"],
         &["EVAL", "redis.call('GETEX', KEYS[1])", "1", "absent"],
-        &["EVAL", "redis.call('PEXPIRE', KEYS[1], 1, 'GT')", "1", "absent"],
+        &["EVAL", "redis.call('SETRANGE', KEYS[1], 0, '')", "1", "absent"],
     ];
     for command in idle_writes {
         let answer = Cmd::new().arg(command).exec(&mut replica.connect().unwrap());
-        assert_eq!(answer.unwrap_err().code(), Some("READONLY"), "{command:?}");
+        assert!(answer.unwrap_err().to_string().contains("read only replica"), "{command:?}");
     }
 }
 

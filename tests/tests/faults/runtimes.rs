@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cache_runtime::{Builder, Cache};
 use cache_tests::shops::{SHOP, held, put_shop, remote_shop, save_shop, shop, stored, until_local};
-use cache_tests::{Db, Server, await_own_connection, connected, eventually, patient, soon, start};
+use cache_tests::{Db, Server, connected, eventually, patient, soon, start};
 use futures_util::FutureExt;
 use futures_util::future::{join, join_all, select};
 use tokio::runtime::Runtime;
@@ -20,13 +20,10 @@ fn set_up(builder: Builder) -> (Server, Cache, &'static Db) {
     (server, cache, Db::leaked())
 }
 
-/// A runtime whose own connection tracks the cache's copy of shop 1.
-fn runtime_with_a_copy(server: &Server, cache: &Cache, db: &Db) -> Runtime {
+/// A runtime that has made the cache's copy of shop 1.
+fn runtime_with_a_copy(cache: &Cache, db: &Db) -> Runtime {
     let runtime = runtime();
-    runtime.block_on(async {
-        await_own_connection(server, cache).await;
-        until_local(cache, || shop(db, 1)).await;
-    });
+    runtime.block_on(async { until_local(cache, || shop(db, 1)).await });
     runtime
 }
 
@@ -55,24 +52,24 @@ fn the_cache_outlives_the_runtime_that_built_it() {
 }
 
 #[test]
-fn the_copies_of_a_runtime_that_died_are_not_trusted() {
+fn a_copy_follows_writes_after_its_runtime_has_died() {
     let (server, cache, db) = set_up(patient());
-    drop(runtime_with_a_copy(&server, &cache, db));
+    drop(runtime_with_a_copy(&cache, db));
     assert_follows_a_write(&server, &cache, db);
 }
 
 #[test]
-fn the_copies_of_an_idle_runtime_are_neither_trusted_nor_waited_for() {
+fn a_copy_follows_writes_while_its_runtime_is_idle() {
     let (server, cache, db) = set_up(patient().timeout(Duration::from_mins(10)));
-    let idle = runtime_with_a_copy(&server, &cache, db);
+    let idle = runtime_with_a_copy(&cache, db);
     assert_follows_a_write(&server, &cache, db);
     idle.block_on(assert_current(&cache, db, 1));
 }
 
 #[test]
 fn a_runtime_that_dies_during_a_load_frees_the_lock() {
-    let (server, cache, db) = set_up(patient());
-    let dying = runtime_with_a_copy(&server, &cache, db);
+    let (_server, cache, db) = set_up(patient());
+    let dying = runtime_with_a_copy(&cache, db);
     let _load = dying.block_on(held(&db.loads, &cache, shop(db, 2)));
     drop(dying);
     runtime().block_on(async { soon(assert_current(&cache, db, 2)).await });
@@ -80,8 +77,8 @@ fn a_runtime_that_dies_during_a_load_frees_the_lock() {
 
 #[test]
 fn a_runtime_that_goes_idle_after_a_failed_load_frees_the_lock() {
-    let (server, cache, db) = set_up(patient());
-    let idle = runtime_with_a_copy(&server, &cache, db);
+    let (_server, cache, db) = set_up(patient());
+    let idle = runtime_with_a_copy(&cache, db);
     db.loads.set_failing(true);
     idle.block_on(cache.scope(shop(db, 2))).unwrap_err();
     db.loads.set_failing(false);
@@ -91,11 +88,14 @@ fn a_runtime_that_goes_idle_after_a_failed_load_frees_the_lock() {
 #[test]
 fn the_lock_of_a_blocked_runtime_is_renewed() {
     let (server, cache, db) = set_up(patient().lock_ttl(Duration::from_secs(4)));
-    let blocked = runtime_with_a_copy(&server, &cache, db);
+    let blocked = runtime_with_a_copy(&cache, db);
     let (hold, loading) = blocked.block_on(held(&db.loads, &cache, shop(db, 2)));
-    let expiry = || server.query::<i64>(&["PEXPIRETIME", "shop:2"]);
-    let first = expiry();
-    runtime().block_on(async { eventually(async || expiry() > first).await });
+    let mut earlier = i64::MAX;
+    let has_risen = async || {
+        let life = server.query(&["PTTL", "shop:2"]);
+        life > std::mem::replace(&mut earlier, life)
+    };
+    runtime().block_on(async { eventually(has_risen).await });
     hold.release();
     blocked.block_on(loading).unwrap();
     assert_eq!(blocked.block_on(stored(&cache, 2)), db.row(2));
@@ -131,20 +131,11 @@ fn runtimes_that_run_at_once_share_loads_and_see_each_others_writes() {
 }
 
 #[test]
-fn many_runtimes_get_a_bounded_number_of_connections_and_dead_ones_keep_none() {
-    const MOST: usize = 1 + 64;
+fn any_number_of_runtimes_share_one_connection_and_one_copy() {
     let (server, cache, db) = set_up(patient());
-    let mut runtimes = Vec::new();
-    for count in 2..MOST + 5 {
-        let runtime = runtime();
-        runtime.block_on(async {
-            assert_current(&cache, db, count as u64).await;
-            eventually(async || connections(&server) == count.min(MOST)).await;
-        });
-        runtimes.push(runtime);
-    }
-    drop(runtimes);
-    runtime().block_on(async { eventually(async || connections(&server) == 1).await });
+    let _runtimes: Vec<_> = (0..100).map(|_| runtime_with_a_copy(&cache, db)).collect();
+    assert_eq!((connections(&server), db.loads.count()), (1, 1));
+    assert_eq!(cache.stats().template(SHOP).errors, 0);
 }
 
 /// Runs `calls` on a runtime that then stands still, and checks that shops `ids` reach Redis.
@@ -153,7 +144,6 @@ fn assert_stored_after<F: Future>(ids: Range<u64>, calls: impl FnOnce(&'static D
     let stopped = runtime();
     stopped.block_on(async {
         cache.scope(remote_shop(db, 0)).await.unwrap();
-        await_own_connection(&server, &cache).await;
         cache.scope(calls(db)).await;
     });
     let loads = db.loads.count();
@@ -182,13 +172,12 @@ fn concurrent_misses_are_too_although_the_last_caller_stores_nothing() {
 #[test]
 fn a_reply_that_came_while_its_runtime_stood_still_is_no_timeout() {
     const TIMEOUT: Duration = Duration::from_secs(2);
-    let (server, cache, db) = set_up(patient().timeout(TIMEOUT));
+    let (_server, cache, db) = set_up(patient().timeout(TIMEOUT));
     let runtime = runtime();
-    runtime.block_on(async {
-        await_own_connection(&server, &cache).await;
-        cache.scope(shop(db, 1)).await.unwrap();
-    });
+    let mut call = Box::pin(cache.scope(shop(db, 1)));
+    let early = runtime.block_on(async { (&mut call).now_or_never() });
     thread::sleep(TIMEOUT + TIMEOUT / 10);
+    assert_eq!(early.unwrap_or_else(|| runtime.block_on(call)), Ok(db.row(1)));
     assert_eq!(runtime.block_on(stored(&cache, 1)), db.row(1));
     assert_eq!(cache.stats().template(SHOP).errors, 0);
 }
@@ -197,7 +186,7 @@ fn a_reply_that_came_while_its_runtime_stood_still_is_no_timeout() {
 #[test]
 fn a_put_that_arrives_after_it_was_given_up_stores_nothing() {
     let (server, cache, db) = set_up(patient());
-    let (writer, other) = (runtime_with_a_copy(&server, &cache, db), runtime());
+    let (writer, other) = (runtime_with_a_copy(&cache, db), runtime());
     let committed = db.after_commit.hold_next();
     let mut put = Box::pin(cache.scope(put_shop(db, 1)));
     writer.block_on(async { _ = select(&mut put, Box::pin(committed.reached())).await });

@@ -3,11 +3,10 @@
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use redis::{Cmd, Value};
+use redis::Cmd;
 
 use crate::base::throttle::Throttle;
 use crate::base::time::{Instant, StoreTime};
-use crate::store::StoreError;
 
 pub(super) struct Clock {
     opened: Instant,
@@ -40,17 +39,13 @@ impl Clock {
 
     /// Redis read its clock between `sent` and now. The estimate moves only as far as that
     /// demands, so a slow reply does not disturb it.
-    pub(super) fn sample(&self, sent: Instant, reply: Value) -> Result<(), StoreError> {
-        let reply = reply.extract_error().map_err(|error| error.to_string())?;
-        let (seconds, micros): (i64, i64) =
-            redis::from_redis_value(reply).map_err(|error| error.to_string())?;
+    pub(super) fn sample(&self, sent: Instant, (seconds, micros): (i64, i64)) {
         let time = seconds.saturating_mul(1_000_000).saturating_add(micros);
         let (earliest, latest) = (time - self.micros(Instant::now()), time - self.micros(sent));
         let offset = self.offset.load(Ordering::Relaxed).max(earliest).min(latest);
         self.offset.store(offset, Ordering::Relaxed);
         // A sample that was not asked for makes the next one needless.
         self.samples.admits();
-        Ok(())
     }
 
     fn micros(&self, instant: Instant) -> i64 {

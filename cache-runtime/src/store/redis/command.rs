@@ -1,224 +1,263 @@
-//! Turns steps into Redis commands, and replies into outcomes. Steps of one family, whoever asked
-//! for them, travel in one command.
+//! Turns steps into Redis commands, and replies into outcomes. Steps of one kind, whoever asked for
+//! them, travel in one command.
 
 use std::time::Duration;
 
-use redis::{Cmd, Value};
+use foldhash::HashMap;
+use redis::{Cmd, ServerError, Value};
 use smallvec::{SmallVec, smallvec};
 
-use super::script::{BLOOM, CLAIM, FILL, MARK, Naming, SWAP};
+use super::connection::track_next;
+use super::error;
+use super::script::{BLOOM, EvalMode, LOOKUP, MARK, SWAP};
 use crate::base::time::millis;
-use crate::format::entry::Entry;
 use crate::format::filter::Layout;
 use crate::format::raw_key;
 use crate::format::stamp::Stamp;
-use crate::key::Member;
 use crate::store::{Action, Change, FilterAction, MarkAction, Outcome, Step, StoreError};
 
-/// The order is that of sending. A store precedes the release of a caller that was cancelled, and
-/// releases precede the claims that follow them. A claim's read precedes its write, so the winner
-/// does not track its own lock, and the push for its own store cannot spoil its local copy.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Family {
-    /// The swaps that put a value with an expiry in place of a lock.
-    Fill {
-        track: bool,
-    },
-
-    Swap {
-        track: bool,
-    },
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// Gets and claims, in a script that leaves large entries out of its reply.
+    Lookup,
+    /// One claim as a plain `SET`. That costs Redis less, but its reply has no bound.
+    PlainClaim,
+    Swap,
     Mark,
-    Bloom,
-    /// Merged only for one filter.
-    BloomTest,
-    Read {
-        track: bool,
-    },
-    Claim,
+    /// Tests of one filter.
+    FilterTest,
+    /// One other step on a filter.
+    FilterWrite,
 }
 
-/// The steps that one command carries, by their places in the batch.
-pub(super) struct Group {
-    family: Family,
-    places: SmallVec<[usize; 2]>,
+/// One command, and the steps that it carries.
+#[derive(Clone)]
+pub(super) struct Command {
+    kind: Kind,
+    track: bool,
+    mode: EvalMode,
+    /// Of the steps, in their round trip.
+    pub(super) indexes: SmallVec<[usize; 2]>,
 }
 
-/// A server that tracks is one real Redis. Anything else may be a cluster or a proxy, and gets one
-/// key per command.
-pub(super) fn group(ops: &[Step], tracks: bool) -> Vec<Group> {
-    let mut groups: Vec<Group> = Vec::new();
-    let mut add = |family, place: usize| {
-        let merges = tracks && family != Family::Bloom;
-        let takes = |group: &&mut Group| {
-            group.family == family
-                && (family != Family::BloomTest || ops[group.places[0]].key == ops[place].key)
+/// What a reply says of one step.
+#[derive(Clone)]
+pub(super) enum Decoded {
+    Done(Outcome),
+    /// The entry was left out of the reply. It had at most so many bytes.
+    Large(u32),
+}
+
+/// Whether a step asks for tracking, and is of a kind that can have it.
+pub(super) fn is_tracked(step: &Step) -> bool {
+    step.track && matches!(Kind::of(step), Kind::Lookup | Kind::Swap)
+}
+
+/// The commands for these steps, in the order of sending. Steps on one key keep their order.
+pub(super) fn plan(steps: &[&Step], many_keys: bool) -> Vec<Command> {
+    let mut commands: Vec<Command> = Vec::new();
+    let mut last_with_key = HashMap::default();
+    for (index, step) in steps.iter().enumerate() {
+        let (kind, track) = (Kind::of(step), is_tracked(step));
+        let takes = |command: &Command| {
+            (command.kind, command.track) == (kind, track)
+                && (kind != Kind::FilterTest || steps[command.indexes[0]].key == step.key)
         };
-        match groups.iter_mut().take_while(|_| merges).find(takes) {
-            Some(group) => group.places.push(place),
-            None => groups.push(Group { family, places: smallvec![place] }),
+        if many_keys && steps.len() > 1 {
+            let last = last_with_key.entry(&step.key).or_insert(0);
+            let found = commands[*last..].iter().position(takes);
+            if let Some(distance) = found.filter(|_| kind != Kind::FilterWrite) {
+                *last += distance;
+                commands[*last].indexes.push(index);
+                continue;
+            }
+            *last = commands.len();
         }
-    };
-    for (place, Step { action, track, .. }) in ops.iter().enumerate() {
-        let read = Family::Read { track: *track };
-        match action {
-            Action::Get => add(read, place),
-            Action::Claim { .. } => {
-                add(read, place);
-                add(Family::Claim, place);
-            }
-            Action::Swap { expected, change: Change::Set { life: Some(_), .. } }
-                if matches!(Entry::parse(expected), Entry::Lock(_)) =>
-            {
-                add(Family::Fill { track: *track }, place);
-            }
-            Action::Swap { .. } => add(Family::Swap { track: *track }, place),
-            Action::Mark { .. } => add(Family::Mark, place),
-            Action::Filter(FilterAction::Test(_)) => add(Family::BloomTest, place),
-            Action::Filter(_) => add(Family::Bloom, place),
+        commands.push(Command { kind, track, mode: EvalMode::ByHash, indexes: smallvec![index] });
+    }
+    commands
+}
+
+impl Kind {
+    fn of(step: &Step) -> Self {
+        match step.action {
+            Action::Get | Action::Claim { .. } => Self::Lookup,
+            Action::Swap { .. } => Self::Swap,
+            Action::Mark { .. } => Self::Mark,
+            Action::Filter(FilterAction::Test(_)) => Self::FilterTest,
+            Action::Filter(_) => Self::FilterWrite,
         }
     }
-    groups.sort_by_key(|group| group.family);
-    groups
 }
 
-impl Group {
-    pub(super) fn is_tracked(&self) -> bool {
-        matches!(
-            self.family,
-            Family::Read { track: true }
-                | Family::Swap { track: true }
-                | Family::Fill { track: true }
-        )
+impl Command {
+    /// The same as a plain `SET`, if this is one claim.
+    pub(super) fn as_plain_claim(&self, steps: &[&Step]) -> Option<Self> {
+        let is_one_claim = matches!(self.indexes[..], [index] if is_claim(steps[index]));
+        is_one_claim.then(|| Self { kind: Kind::PlainClaim, ..self.clone() })
     }
 
     /// Whether only a primary answers this without an error.
-    pub(super) fn needs_primary(&self) -> bool {
-        matches!(self.family, Family::Swap { .. } | Family::Fill { .. } | Family::Claim)
+    pub(super) fn needs_primary(&self, steps: &[&Step]) -> bool {
+        self.kind == Kind::Swap || self.steps(steps).any(is_claim)
     }
 
-    pub(super) fn command(&self, ops: &[Step], prefix: &[u8], naming: Naming) -> Cmd {
-        let ops = || self.places.iter().map(|place| &ops[*place]);
-        let count = self.places.len();
-        let payload: usize = ops().map(Step::payload_len).sum();
-        let mut command = Cmd::with_capacity(4 + 5 * count, 64 + 96 * count + payload);
-        let mut scratch = SmallVec::<[u8; 128]>::new();
+    /// How many commands [`Self::encode`] puts before this one, to have its keys tracked.
+    pub(super) fn preamble_len(&self) -> usize {
+        match self.kind {
+            _ if !self.track => 0,
+            Kind::Swap => 1,
+            _ => 2,
+        }
+    }
+
+    pub(super) fn encode(&self, steps: &[&Step], prefix: &[u8], wire: &mut Vec<Cmd>) {
+        let mut buffer = SmallVec::<[u8; 128]>::from_slice(prefix);
         let mut add_key = |command: &mut Cmd, key: &[u8]| {
-            scratch.clear();
-            scratch.extend_from_slice(prefix);
-            scratch.extend_from_slice(key);
-            command.arg(&scratch[..]);
+            buffer.truncate(prefix.len());
+            buffer.extend_from_slice(key);
+            command.arg(&buffer[..]);
         };
-        match (self.family, ops().next().map(|op| (&op.key, &op.action))) {
-            (Family::Claim, Some((key, Action::Claim { head, life, .. }))) if count == 1 => {
-                add_key(command.arg("SET"), key);
-                command.arg(&head[..]).arg("NX").arg("PX").arg(millis(*life));
-                return command;
+        let (count, first) = (self.indexes.len(), steps[self.indexes[0]]);
+        if self.track {
+            wire.push(track_next());
+        }
+        if self.preamble_len() == 2 {
+            // Tracking begins before the lookup, so no change can fall between the two. A claim
+            // that wins ends it again, so the push for its own store cannot spoil its local copy.
+            let mut exists = redis::cmd("EXISTS");
+            self.steps(steps).for_each(|step| add_key(&mut exists, &step.key));
+            wire.push(exists);
+        }
+
+        let payload: usize = self.steps(steps).map(Step::payload_len).sum();
+        let mut command = Cmd::with_capacity(4 + 5 * count, 64 + 96 * count + payload);
+        match (self.kind, &first.action) {
+            (Kind::PlainClaim, Action::Claim { head, life }) => {
+                add_key(command.arg("SET"), &first.key);
+                command.arg(&head[..]).arg("NX").arg("PX").arg(millis(*life)).arg("GET");
             }
-            (_, Some((live, Action::Filter(step)))) => {
-                BLOOM.start(&mut command, naming, 3);
+            (_, Action::Filter(action)) => {
+                let live = &first.key;
+                BLOOM.start(&mut command, self.mode, 3);
                 for key in [live, &raw_key::next_of(live), &raw_key::upload_of(live)] {
                     add_key(&mut command, key);
                 }
-                bloom_arguments(&mut command, step, ops().flat_map(Step::members));
-                return command;
+                let members = self.steps(steps).flat_map(Step::members).copied();
+                filter_arguments(&mut command, action, members.flat_map(Layout::hashes));
             }
-            (Family::Claim, _) => CLAIM.start(&mut command, naming, count),
-            (Family::Swap { .. }, _) => SWAP.start(&mut command, naming, count),
-            (Family::Fill { .. }, _) => FILL.start(&mut command, naming, count),
-            (Family::Mark, _) => MARK.start(&mut command, naming, count),
-            (Family::Read { .. } | Family::Bloom | Family::BloomTest, _) => {
-                // Unlike GET, this answers nil for a key of another type.
-                command.arg("MGET");
+            (kind, _) => {
+                let script = match kind {
+                    Kind::Swap => &SWAP,
+                    Kind::Mark => &MARK,
+                    _ => &LOOKUP,
+                };
+                script.start(&mut command, self.mode, count);
+                self.steps(steps).for_each(|step| add_key(&mut command, &step.key));
+                self.steps(steps).for_each(|step| key_arguments(&mut command, &step.action));
+                if kind == Kind::Swap {
+                    command.arg(self.track);
+                }
             }
         }
-        ops().for_each(|op| add_key(&mut command, &op.key));
-        if !matches!(self.family, Family::Read { .. }) {
-            ops().for_each(|op| script_arguments(&mut command, self.family, &op.action));
-        }
-        if let Family::Swap { track } | Family::Fill { track } = self.family {
-            command.arg(track);
-        }
-        command
+        wire.push(command);
     }
 
-    /// Records the reply. A claim's outcome is made of two replies, the read's first.
-    pub(super) fn settle(
-        &self,
-        ops: &[Step],
-        reply: Value,
-        outcomes: &mut [Outcome],
-    ) -> Result<(), StoreError> {
-        let count = self.places.len();
-        let mut tokens = Vec::new();
-        let verdicts: SmallVec<[u8; 16]> = match (self.family, reply) {
-            (Family::Read { .. }, Value::Array(entries)) if entries.len() == count => {
-                for (place, entry) in self.places.iter().zip(entries) {
-                    outcomes[*place] = found(entry);
-                }
-                return Ok(());
+    /// Other commands for the same steps that get around this refusal. Redis makes each of these
+    /// refusals before it runs the command, so no step happens twice.
+    pub(super) fn fallback(&self, refusal: &ServerError) -> Option<Vec<Self>> {
+        match refusal.code() {
+            "NOSCRIPT" if self.mode == EvalMode::ByHash => {
+                Some(vec![Self { mode: EvalMode::BySource, ..self.clone() }])
             }
+            // A full Redis refuses the `SET` even on a hit.
+            "OOM" if self.kind == Kind::PlainClaim => {
+                Some(vec![Self { kind: Kind::Lookup, ..self.clone() }])
+            }
+            // One key may be to blame, and must not fail the others.
+            "NOPERM" | "CROSSSLOT" if self.indexes.len() > 1 => {
+                let alone = |index: &usize| Self { indexes: smallvec![*index], ..*self };
+                Some(self.indexes.iter().map(alone).collect())
+            }
+            _ => None,
+        }
+    }
 
-            (Family::BloomTest, Value::Nil) => return Ok(()),
-            (Family::BloomTest, Value::BulkString(verdicts)) => {
-                let mut verdicts = verdicts.into_iter();
-                for place in &self.places {
-                    outcomes[*place] = Outcome::Found(
-                        verdicts.by_ref().take(ops[*place].members().len()).collect(),
-                    );
-                }
-                return Ok(());
+    /// One result per step.
+    pub(super) fn decode(&self, steps: &[&Step], reply: Value) -> Result<Vec<Decoded>, StoreError> {
+        let count = self.indexes.len();
+        let each = |outcome| Some(vec![Decoded::Done(outcome); count]);
+        let decoded = match (self.kind, reply) {
+            (Kind::PlainClaim, Value::ServerError(refusal)) if refusal.code() == "WRONGTYPE" => {
+                each(Outcome::Foreign)
             }
-            (Family::BloomTest, Value::Int(0)) => smallvec![b'0'; count],
-            (Family::Mark, Value::BulkString(reply)) if reply.len() > count => {
-                let (verdicts, joined) = reply.split_at(count);
-                tokens = joined.as_chunks().0.iter().rev().copied().map(Stamp).collect();
-                verdicts.into()
+            (_, Value::ServerError(refusal)) => return Err(error::from_server(&refusal)),
+            (Kind::PlainClaim, Value::BulkString(entry)) => {
+                Some(vec![Decoded::Done(Outcome::Found(entry))])
             }
-            (Family::Fill { .. }, Value::Array(rejected)) => {
-                let verdict = |index| b'1' - u8::from(rejected.contains(&Value::Int(index)));
-                (0..).map(verdict).take(count).collect()
+            (Kind::PlainClaim, Value::Nil) | (Kind::FilterWrite, Value::Int(1)) => {
+                each(Outcome::Applied)
             }
-            (_, Value::BulkString(verdicts)) if verdicts.len() == count => verdicts.into(),
-            (Family::Claim, Value::ServerError(error)) if error.code() == "OOM" => {
-                smallvec![b'!'; count]
+            (Kind::Lookup, Value::Array(replies)) => replies.into_iter().map(looked_up).collect(),
+            (Kind::FilterTest, Value::Nil) => each(Outcome::Absent),
+            (Kind::FilterTest | Kind::FilterWrite, Value::Int(0)) => each(Outcome::Rejected),
+            (Kind::FilterTest, Value::BulkString(verdicts)) => {
+                let mut rest = &verdicts[..];
+                let found = |step: &Step| {
+                    let own = rest.split_off(..step.members().len())?;
+                    Some(Decoded::Done(Outcome::Found(own.to_vec())))
+                };
+                self.steps(steps).map(found).collect()
             }
-            (Family::Claim, Value::Okay) | (Family::Bloom, Value::Int(1)) => smallvec![b'1'],
-            (Family::Claim, Value::Nil) | (Family::Bloom, Value::Int(0)) => smallvec![b'0'],
-            (_, Value::ServerError(error)) => return Err(error.to_string().into()),
-            _ => return Err("the reply has an unexpected shape".into()),
+            (_, Value::BulkString(reply)) => verdicts(&reply, count),
+            _ => None,
         };
-        for (place, verdict) in self.places.iter().zip(verdicts) {
-            let outcome = &mut outcomes[*place];
-            match verdict {
-                b'1' => *outcome = Outcome::Applied,
-                b'2' => *outcome = tokens.pop().map_or(Outcome::Rejected, Outcome::JoinedAs),
-                b'?' => *outcome = Outcome::Foreign,
-                b'!' if *outcome == Outcome::Absent => *outcome = Outcome::Full,
-                _ if self.family == Family::Claim => {}
-                _ => *outcome = Outcome::Rejected,
-            }
-        }
-        Ok(())
+        decoded.filter(|decoded| decoded.len() == count).ok_or_else(error::unexpected_reply)
     }
 
-    pub(super) fn fail(&self, fault: &StoreError, outcomes: &mut [Outcome]) {
-        for place in &self.places {
-            outcomes[*place] = Outcome::Failed(fault.clone());
-        }
+    fn steps<'a>(&self, steps: &[&'a Step]) -> impl Iterator<Item = &'a Step> {
+        self.indexes.iter().map(|index| steps[*index])
     }
 }
 
-fn found(entry: Value) -> Outcome {
-    match entry {
-        Value::BulkString(bytes) => Outcome::Found(bytes),
-        _ => Outcome::Absent,
-    }
+fn is_claim(step: &Step) -> bool {
+    matches!(step.action, Action::Claim { .. })
 }
 
-fn script_arguments(command: &mut Cmd, family: Family, action: &Action) {
-    let (head, step, bytes, life): (&[u8], _, &[u8], Option<Duration>) = match action {
-        Action::Claim { head, life, .. } => {
+/// Reads one key's reply from `lookup.lua`.
+fn looked_up(reply: Value) -> Option<Decoded> {
+    Some(Decoded::Done(match reply {
+        Value::BulkString(entry) => Outcome::Found(entry),
+        Value::Int(0) => Outcome::Absent,
+        Value::Int(1) => Outcome::Applied,
+        Value::Int(-1) => Outcome::Full,
+        Value::Int(-2) => Outcome::Foreign,
+        Value::Int(bytes) => return bytes.try_into().ok().map(Decoded::Large),
+        _ => return None,
+    }))
+}
+
+/// Reads a character for each of `count` steps, and then the tokens of the marks that were joined.
+fn verdicts(reply: &[u8], count: usize) -> Option<Vec<Decoded>> {
+    let (verdicts, tokens) = reply.split_at_checked(count)?;
+    let mut tokens = tokens.as_chunks().0.iter().copied().map(Stamp);
+    let outcome = |verdict: &u8| match verdict {
+        b'0' => Some(Outcome::Rejected),
+        b'1' => Some(Outcome::Applied),
+        b'2' => tokens.next().map(Outcome::JoinedAs),
+        b'?' => Some(Outcome::Foreign),
+        _ => None,
+    };
+    verdicts.iter().map(outcome).map(|outcome| outcome.map(Decoded::Done)).collect()
+}
+
+fn key_arguments(command: &mut Cmd, action: &Action) {
+    let (head, verb, bytes, life): (&[u8], _, &[u8], Option<Duration>) = match action {
+        Action::Get | Action::Filter(_) => {
+            command.arg("").arg(0);
+            return;
+        }
+        Action::Claim { head, life } => {
             command.arg(&head[..]).arg(millis(*life));
             return;
         }
@@ -234,24 +273,14 @@ fn script_arguments(command: &mut Cmd, family: Family, action: &Action) {
             MarkAction::Hold(life) => (&writer.0, "hold", &[], Some(*life)),
             MarkAction::Put { bytes, life } => (&writer.0, "put", bytes, *life),
         },
-        Action::Get | Action::Filter(_) => return,
     };
-    command.arg(head);
-    if !matches!(family, Family::Fill { .. }) {
-        command.arg(step);
-    }
-    command.arg(bytes).arg(life.map_or(0, millis));
+    command.arg(head).arg(verb).arg(bytes).arg(life.map_or(0, millis));
 }
 
-fn bloom_arguments<'a>(
-    command: &mut Cmd,
-    step: &FilterAction,
-    members: impl Iterator<Item = &'a Member>,
-) {
-    let hashes: Vec<_> = members.copied().flat_map(Layout::hashes).collect();
-    match step {
-        FilterAction::Test(_) => command.arg("test").arg(hashes),
-        FilterAction::Insert(_) => command.arg("insert").arg(hashes),
+fn filter_arguments(command: &mut Cmd, action: &FilterAction, hashes: impl Iterator<Item = u64>) {
+    match action {
+        FilterAction::Test(_) => command.arg("test"),
+        FilterAction::Insert(_) => command.arg("insert"),
         FilterAction::Doubt => command.arg("doubt"),
         FilterAction::Upload { rebuild, offset, bytes } => command
             .arg("upload")
@@ -263,4 +292,23 @@ fn bloom_arguments<'a>(
             command.arg("publish").arg(&rebuild.0[..]).arg(length)
         }
     };
+    for hash in hashes {
+        command.arg(hash);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::stamp::Head;
+
+    #[test]
+    fn steps_share_commands_unless_that_would_reorder_those_of_one_key() {
+        let claim = |key: u8| Step::claim(&[key].into(), Head::new(), Duration::ZERO);
+        let release = |key: u8| Step::swap(&[key].into(), Head::new(), Change::Delete);
+        let steps = [claim(1), release(2), claim(3), release(1), claim(2), release(4), claim(1)];
+        let commands = plan(&steps.each_ref(), true);
+        let planned: Vec<_> = commands.iter().map(|command| &command.indexes[..]).collect();
+        assert_eq!(planned, [&[0, 2][..], &[1, 3, 5], &[4, 6]]);
+    }
 }

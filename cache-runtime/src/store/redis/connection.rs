@@ -1,53 +1,38 @@
-//! One connection to a server or a cluster, and what it can do.
+//! One connection to a server or a cluster.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::sync::Arc;
 
-use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
-use futures_util::{FutureExt, TryFutureExt};
 use redis::aio::MultiplexedConnection;
 use redis::{
-    AsyncConnectionConfig, Cmd, ConnectionAddr, FromRedisValue, ProtocolVersion, PushInfo,
-    PushKind, RedisError, Value,
+    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, FromRedisValue, Pipeline, ProtocolVersion,
+    PushInfo, PushKind, RedisResult, Value,
 };
-use smallvec::{SmallVec, smallvec};
+use tokio::sync::Notify;
 
+use super::progress::Progress;
 use super::script::Script;
-use super::{Endpoint, Shared};
-use crate::store::StoreError;
+use super::{Config, error};
+use crate::base::store_error::StoreErrorKind;
+use crate::base::time::Instant;
+use crate::store::{Listener, StoreError};
 
-pub(super) type Commands = SmallVec<[Cmd; 1]>;
-pub(super) type Replies = SmallVec<[Result<Value, NoReply>; 1]>;
+/// More than the multiplexer ever has in flight, so handing the client a command never waits.
+const CLIENT_BUFFER: usize = 1 << 16;
 
+/// The server's refusals are replies too.
+pub(super) type CommandResult = Result<Value, NoReply>;
+
+/// Its socket is read by a task on the runtime that opened it, until the last clone is dropped.
 #[derive(Clone)]
 pub(super) enum Connection {
     Server {
         connection: MultiplexedConnection,
         tracks: bool,
+        closed: Arc<Notify>,
     },
     #[cfg(feature = "cluster")]
     Cluster(super::cluster::Nodes),
-}
-
-/// Reads and writes a connection's socket. Commands get replies only while it runs.
-pub(super) struct Driver(MaybeDone<BoxFuture<'static, ()>>);
-
-impl Driver {
-    pub(super) fn new(driver: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(maybe_done(driver.boxed()))
-    }
-
-    pub(super) async fn during<T>(
-        &mut self,
-        work: impl Future<Output = Result<T, StoreError>>,
-    ) -> Result<T, StoreError> {
-        tokio::select! {
-            biased;
-            // First, so that after a pause the replies that have come are seen before the timeouts.
-            () = &mut self.0 => Err("the connection was closed".into()),
-            output = work => output,
-        }
-    }
 }
 
 /// Why a command got no reply at all.
@@ -62,37 +47,45 @@ pub(super) enum NoReply {
 }
 
 impl NoReply {
-    pub(super) fn fault(&self) -> StoreError {
+    pub(super) fn error(&self) -> StoreError {
         match self {
             Self::TimedOut => StoreError::timed_out(),
-            Self::Broken(fault) => fault.clone(),
+            Self::Broken(error) => error.clone(),
             #[cfg(feature = "cluster")]
-            Self::Node(fault) => fault.clone(),
+            Self::Node(error) => error.clone(),
         }
     }
 }
 
 impl Connection {
-    /// Connects with tracking if the server has it. Its socket lives on the current runtime.
+    /// Connects with tracking if the server has it.
     pub(super) async fn open(
-        endpoint: &Endpoint,
-        shared: &Shared,
-    ) -> Result<(Self, Driver), StoreError> {
-        if let Ok(opened) = Self::open_resp3(endpoint, shared).await {
-            return Ok(opened);
+        server: &ConnectionInfo,
+        config: &Config,
+        listener: &Arc<dyn Listener>,
+    ) -> Result<Self, StoreError> {
+        let resp3 = || Self::open_resp3(server, config.prefix.clone(), listener.clone());
+        if let Ok(connection) = resp3().await {
+            return connection.unless_in_cluster().await;
         }
-        let (connection, driver) = handshake(endpoint, ProtocolVersion::RESP2, untimed()).await?;
+        let resp2 = handshake(server, ProtocolVersion::RESP2, untimed()).await;
+        let connection =
+            resp2.map_err(|cause| error::about(server.addr(), &error::from_client(&cause)))?;
         // The server may only just have come up, and RESP2 would then last for no reason.
-        let again = Self::open_resp3(endpoint, shared).await;
-        Ok(again.unwrap_or((Self::Server { connection, tracks: false }, driver)))
+        match resp3().await {
+            Ok(connection) => connection.unless_in_cluster().await,
+            Err(_) => Ok(Self::Server { connection, tracks: false, closed: Arc::default() }),
+        }
     }
 
     async fn open_resp3(
-        endpoint: &Endpoint,
-        shared: &Shared,
-    ) -> Result<(Self, Driver), StoreError> {
-        let (listener, prefix) = (shared.listener.clone(), shared.prefix.clone());
-        // This runs inline and in wire order, which the lease depends on.
+        server: &ConnectionInfo,
+        prefix: Arc<[u8]>,
+        listener: Arc<dyn Listener>,
+    ) -> RedisResult<Self> {
+        let closed = Arc::new(Notify::new());
+        let on_close = closed.clone();
+        // The client calls this before it hands on any later reply, which the lease depends on.
         let config = untimed().set_push_sender(move |push: PushInfo| {
             match (push.kind, push.data.first()) {
                 (PushKind::Invalidate, Some(Value::Array(keys))) => {
@@ -103,35 +96,30 @@ impl Connection {
                     }
                 }
                 (PushKind::Invalidate, _) => listener.all_changed(),
+                (PushKind::Disconnection, _) => on_close.notify_one(),
                 _ => {}
             }
             Ok::<(), ()>(())
         });
-        let (mut connection, mut driver) =
-            handshake(endpoint, ProtocolVersion::RESP3, config).await?;
+        let mut connection = handshake(server, ProtocolVersion::RESP3, config).await?;
         // Not NOLOOP: that also hides the keys that our own commands push out of a full Redis.
-        let mut setup = redis::pipe();
-        setup.cmd("CLIENT").arg(&["TRACKING", "ON", "OPTIN"]);
-        setup.cmd("CLIENT").arg(&["CACHING", "YES"]);
-        for load in Script::load_all() {
-            setup.add_command(load);
-        }
-        let replies = connection.send_packed_commands(&setup, 0, setup.len());
-        let replies =
-            driver.during(replies.map_err(|error| describe(&error, endpoint.info.addr()))).await?;
+        let tracking = redis::cmd("CLIENT").arg(&["TRACKING", "ON", "OPTIN"]).take();
+        let setup = [tracking, track_next()].into_iter().chain(Script::load_all());
+        let replies = pipeline(&mut connection, setup).await?;
         let tracks = replies.starts_with(&[Value::Okay, Value::Okay]);
-        Ok((Self::Server { connection, tracks }, driver))
+        Ok(Self::Server { connection, tracks, closed })
     }
 
-    /// A cluster's node would refuse most keys, and every command that names several. A server
-    /// that does not track gets no such commands, and may be a proxy that takes every key.
-    pub(super) async fn unless_in_cluster(mut self) -> Result<Self, StoreError> {
+    /// A cluster's node would refuse most keys. A server that does not track may be a proxy that
+    /// takes every key, whatever it calls itself.
+    async fn unless_in_cluster(mut self) -> Result<Self, StoreError> {
         if let Self::Server { connection, tracks: true, .. } = &mut self
             && let Ok(hello) =
                 redis::cmd("HELLO").arg(3).query_async::<HashMap<String, Value>>(connection).await
             && hello.get("mode") == Some(&Value::BulkString(b"cluster".into()))
         {
-            return Err("the server is part of a cluster; end the builder with `cluster`".into());
+            let advice = "the server is part of a cluster; end the builder with `cluster`";
+            return Err(StoreError::new(StoreErrorKind::Unsupported, advice));
         }
         Ok(self)
     }
@@ -144,69 +132,68 @@ impl Connection {
         !matches!(self, Self::Server { .. })
     }
 
-    /// One reply per command. The server's refusals are replies too.
-    pub(super) async fn send(&mut self, commands: Commands, timeout: Duration) -> Replies {
+    /// Ends when the server closes the connection. Without RESP3 only the next command shows that.
+    pub(super) async fn closed(&self) {
         match self {
-            Self::Server { connection, .. } => {
-                let count = commands.len();
-                let replies = async {
-                    if let [command] = &commands[..] {
-                        return Ok(smallvec![Ok(connection.send_packed_command(command).await?)]);
-                    }
-                    let mut pipeline = redis::Pipeline::with_capacity(count);
-                    for command in commands {
-                        pipeline.add_command(command);
-                    }
-                    let replies = connection.send_packed_commands(&pipeline, 0, count).await?;
-                    Ok::<_, RedisError>(replies.into_iter().map(Ok).collect())
-                };
-                match tokio::time::timeout(timeout, replies).await {
-                    Ok(Ok(replies)) => replies,
-                    Ok(Err(error)) => {
-                        smallvec![Err(NoReply::Broken(error.to_string().into())); count]
-                    }
-                    Err(_) => smallvec![Err(NoReply::TimedOut); count],
-                }
-            }
+            Self::Server { closed, .. } => closed.notified().await,
             #[cfg(feature = "cluster")]
-            Self::Cluster(nodes) => nodes.send(&commands).await.into(),
+            Self::Cluster(_) => std::future::pending().await,
         }
     }
 
-    pub(super) async fn send_one(
-        &mut self,
-        command: Cmd,
-        timeout: Duration,
-    ) -> Result<Value, NoReply> {
-        let mut replies = self.send(smallvec![command], timeout).await;
-        replies.pop().expect("every command is answered")
+    /// One result per command, for a wait that began at `since`.
+    pub(super) async fn send(
+        &self,
+        commands: Vec<Cmd>,
+        progress: &Progress,
+        since: Instant,
+    ) -> Vec<CommandResult> {
+        let results = match self {
+            Self::Server { connection, .. } => {
+                let count = commands.len();
+                match progress.bound(since, pipeline(&mut connection.clone(), commands)).await {
+                    Some(Ok(replies)) => replies.into_iter().map(Ok).collect(),
+                    Some(Err(cause)) => {
+                        vec![Err(NoReply::Broken(error::from_client(&cause))); count]
+                    }
+                    None => vec![Err(NoReply::TimedOut); count],
+                }
+            }
+            // Each command has a timeout of its own, as one node's replies say nothing of another.
+            #[cfg(feature = "cluster")]
+            Self::Cluster(nodes) => nodes.send(&commands).await,
+        };
+        if results.iter().any(Result::is_ok) {
+            progress.record_reply();
+        }
+        results
+    }
+
+    pub(super) async fn send_one(&self, command: Cmd, progress: &Progress) -> CommandResult {
+        let mut results = self.send(vec![command], progress, Instant::now()).await;
+        results.pop().unwrap_or_else(|| Err(NoReply::Broken(error::unexpected_reply())))
     }
 
     /// A `DEL` of an unused key: unlike a `PING`, a demoted primary refuses it.
-    pub(super) async fn heartbeat(
-        &mut self,
-        key: &[u8],
-        timeout: Duration,
-    ) -> Result<Value, NoReply> {
+    pub(super) async fn heartbeat(&self, key: &[u8], progress: &Progress) -> CommandResult {
         match self {
-            Self::Server { .. } => self.send_one(Cmd::del(key), timeout).await,
+            Self::Server { .. } => self.send_one(Cmd::del(key), progress).await,
             #[cfg(feature = "cluster")]
             Self::Cluster(nodes) => nodes.ping().await,
         }
     }
 }
 
-pub(super) fn decode<T: FromRedisValue>(reply: Result<Value, NoReply>) -> Result<T, StoreError> {
-    let reply = reply.map_err(|no_reply| no_reply.fault())?;
-    let reply = reply.extract_error().map_err(|error| error.to_string())?;
-    Ok(redis::from_redis_value(reply).map_err(|error| error.to_string())?)
+/// Has the server track the keys that the next command reads.
+pub(super) fn track_next() -> Cmd {
+    redis::cmd("CLIENT").arg("CACHING").arg("YES").take()
 }
 
-/// How long to wait for one of several servers before doing without it. A short `timeout` suits
-/// commands, but would leave no time for DNS and TLS.
-#[cfg(any(feature = "sentinel", feature = "cluster"))]
-pub(super) fn patience(timeout: Duration) -> Duration {
-    timeout.max(Duration::from_millis(250))
+pub(super) fn decode<T: FromRedisValue>(result: CommandResult) -> Result<T, StoreError> {
+    match result.map_err(|no_reply| no_reply.error())? {
+        Value::ServerError(refusal) => Err(error::from_server(&refusal)),
+        reply => redis::from_redis_value(reply).map_err(|_| error::unexpected_reply()),
+    }
 }
 
 /// The callers keep their own deadlines.
@@ -215,25 +202,23 @@ pub(super) fn untimed() -> AsyncConnectionConfig {
 }
 
 async fn handshake(
-    endpoint: &Endpoint,
+    server: &ConnectionInfo,
     protocol: ProtocolVersion,
     config: AsyncConnectionConfig,
-) -> Result<(MultiplexedConnection, Driver), StoreError> {
-    let settings =
-        endpoint.info.redis_settings().clone().set_protocol(protocol).set_skip_set_lib_name();
-    let opened = async {
-        MultiplexedConnection::new_with_config(&settings, endpoint.dial().await?, config).await
-    };
-    let (connection, driver) =
-        opened.await.map_err(|error| describe(&error, endpoint.info.addr()))?;
-    Ok((connection, Driver::new(driver)))
+) -> RedisResult<MultiplexedConnection> {
+    let settings = server.redis_settings().clone().set_protocol(protocol).set_skip_set_lib_name();
+    let client = Client::open(server.clone().set_redis_settings(settings))?;
+    let config = config.set_pipeline_buffer_size(CLIENT_BUFFER);
+    client.get_multiplexed_async_connection_with_config(&config).await
 }
 
-/// A server that does not know a command echoes its arguments, a password among them.
-pub(super) fn describe(error: &RedisError, address: &ConnectionAddr) -> StoreError {
-    let refusals = error.clone().into_server_errors();
-    let first = refusals.as_deref().and_then(<[_]>::first);
-    let text = first.map_or_else(|| error.to_string(), |(_, refusal)| refusal.to_string());
-    let cause = text.split(", with args beginning").next().unwrap_or(&text);
-    format!("{address}: {cause}").into()
+async fn pipeline(
+    connection: &mut MultiplexedConnection,
+    commands: impl IntoIterator<Item = Cmd>,
+) -> RedisResult<Vec<Value>> {
+    let mut pipeline = Pipeline::new();
+    for command in commands {
+        pipeline.add_command(command);
+    }
+    connection.send_packed_commands(&pipeline, 0, pipeline.len()).await
 }

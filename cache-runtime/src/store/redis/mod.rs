@@ -1,20 +1,21 @@
-//! The store's steps on Redis: `routes` → `link` → `queue` → `batch` → `exchange` → `command` →
-//! `connection` → `endpoint`.
+//! The store's steps on Redis, over one connection that lives on the cache's own thread.
+//!
+//! Callers put steps in the `queue`. The `multiplexer` takes them out, a round trip at a time, and
+//! the `dispatcher` sends each as `command`s on the `connection` and answers the callers. The
+//! `supervisor` opens that connection, has the `probe` prove it, and replaces it when it fails.
 
 mod address;
-mod batch;
-mod burst;
 mod clock;
 #[cfg(feature = "cluster")]
 pub(crate) mod cluster;
 mod command;
 mod connection;
-mod endpoint;
-mod exchange;
-mod link;
-mod pump;
+mod dispatcher;
+mod error;
+mod multiplexer;
+mod probe;
+mod progress;
 mod queue;
-mod routes;
 mod scan;
 mod script;
 #[cfg(feature = "sentinel")]
@@ -22,35 +23,32 @@ mod sentinel;
 mod supervisor;
 mod tls;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::BoxStream;
-use tokio::runtime::{self, Handle};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::runtime::Handle;
 use tokio::sync::{SetOnce, oneshot};
 
 pub(crate) use self::address::parse;
 use self::clock::Clock;
-pub(crate) use self::endpoint::Endpoint;
-use self::routes::Routes;
+use self::connection::Connection;
+use self::progress::Progress;
+use self::queue::Queue;
 #[cfg(feature = "sentinel")]
 pub(crate) use self::sentinel::Sentinels;
 pub(crate) use self::supervisor::Deployment;
 pub(crate) use self::tls::Tls;
 use super::{Listener, Mode, PendingReply, Reply, Steps, Store, StoreError};
 use crate::base::error::Error;
-use crate::base::read_mostly::ReadMostly;
+use crate::base::store_error::StoreErrorKind;
 use crate::base::throttle::Throttle;
 use crate::base::time::{Instant, StoreTime, WINDOW};
-use crate::format::raw_key::RawKey;
-
-/// Connecting takes several round trips, and maybe DNS and TLS, so it gets this much more time.
-const CONNECT_ALLOWANCE: Duration = Duration::from_secs(1);
-
-/// A quiet socket takes this much at once.
-const EXPRESS_BYTES: usize = 32 << 10;
+use crate::format::raw_key::{HEARTBEAT, RawKey};
 
 pub(crate) struct Config {
     pub(crate) prefix: Arc<[u8]>,
@@ -59,22 +57,23 @@ pub(crate) struct Config {
     pub(crate) keeps_copies_in_outage: bool,
 }
 
+/// Dropping it ends the thread, once that has sent what is queued.
 pub(crate) struct RedisStore {
     shared: Arc<Shared>,
     runtime: Handle,
     _stop: oneshot::Sender<()>,
 }
 
-/// What callers, the supervisor and the connections all need.
+/// What callers share with the cache's thread.
 struct Shared {
-    prefix: Arc<[u8]>,
-    timeout: Duration,
-    keeps_copies_in_outage: bool,
+    config: Config,
     listener: Arc<dyn Listener>,
+    queue: Queue,
+    progress: Progress,
     clock: Clock,
-    routes: ReadMostly<Routes>,
+    /// The proved connection, or why there is none.
+    connection: Mutex<Result<Connection, StoreError>>,
     first_attempt: SetOnce<()>,
-    home_runtime: OnceLock<runtime::Id>,
     refusal_log: Throttle,
     full_log: Throttle,
 }
@@ -82,18 +81,18 @@ struct Shared {
 impl RedisStore {
     pub(crate) fn start(
         deployment: Deployment,
-        Config { prefix, timeout, keeps_copies_in_outage }: Config,
+        config: Config,
         listener: Arc<dyn Listener>,
     ) -> Result<Self, Error> {
+        let unconnected = StoreError::new(StoreErrorKind::Unreachable, "not connected yet");
         let shared = Arc::new(Shared {
-            prefix,
-            timeout,
-            keeps_copies_in_outage,
+            progress: Progress::new(config.timeout),
+            config,
             listener,
+            queue: Queue::default(),
             clock: Clock::new(),
-            routes: ReadMostly::new(Routes::Connecting),
+            connection: Mutex::new(Err(unconnected)),
             first_attempt: SetOnce::new(),
-            home_runtime: OnceLock::new(),
             refusal_log: Throttle::for_logs(),
             full_log: Throttle::for_logs(),
         });
@@ -106,28 +105,15 @@ impl RedisStore {
 impl Store for RedisStore {
     fn run(&self, steps: Steps) -> PendingReply {
         if steps.is_empty() {
-            return ready(Reply::new(smallvec::SmallVec::new(), Instant::now())).boxed();
+            return ready(Reply::new(SmallVec::new(), Instant::now())).boxed();
         }
-        if self.shared.first_attempt.initialized() {
-            return self.shared.run(steps);
-        }
-        let shared = self.shared.clone();
-        async move {
-            _ = tokio::time::timeout(shared.timeout, shared.first_attempt.wait()).await;
-            shared.run(steps).await
-        }
-        .boxed()
+        self.shared.queue.push(steps, None)
     }
 
     fn submit(&self, steps: Steps) -> BoxFuture<'static, PendingReply> {
-        let is_small = batch::fits_one_trip(&steps) && batch::weight(&steps) <= EXPRESS_BYTES;
-        let Some(express) = is_small.then(|| self.shared.link().ok()?.express()).flatten() else {
-            return self.run(steps).map(|reply| ready(reply).boxed()).boxed();
-        };
-        let (count, (answer, reply)) = (steps.len(), oneshot::channel());
-        express.send(steps, move |reply| _ = answer.send(reply));
-        let lost = move |_| Reply::failed(count, &"the connection stopped answering".into());
-        ready(reply.map(move |reply| reply.unwrap_or_else(lost)).boxed()).boxed()
+        let (unwritten, written) = oneshot::channel();
+        let reply = self.shared.queue.push(steps, Some(&Arc::new(unwritten)));
+        written.map(|_| reply).boxed()
     }
 
     fn scan(&self) -> BoxStream<'_, Result<Vec<RawKey>, StoreError>> {
@@ -139,8 +125,8 @@ impl Store for RedisStore {
     }
 
     fn mode(&self) -> Mode {
-        match self.shared.routes.read().up() {
-            Ok(up) if up.connection.tracks() => Mode::Tracking,
+        match &*self.shared.connection.lock() {
+            Ok(connection) if connection.tracks() => Mode::Tracking,
             Ok(_) => Mode::Polling,
             Err(_) => Mode::Unavailable,
         }
@@ -148,6 +134,10 @@ impl Store for RedisStore {
 
     fn first_attempt(&self) -> BoxFuture<'_, ()> {
         self.shared.first_attempt.wait().map(drop).boxed()
+    }
+
+    fn check(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        async { probe::probe(&self.shared.connection()?, &self.shared).await.map(drop) }.boxed()
     }
 
     /// The cache's own thread, which busy callers cannot starve.
@@ -164,46 +154,33 @@ impl Store for RedisStore {
 
 impl Drop for RedisStore {
     fn drop(&mut self) {
-        self.shared.set_routes(Routes::Closed);
+        self.shared.queue.close();
     }
 }
 
 impl Shared {
-    fn run(self: &Arc<Self>, steps: Steps) -> PendingReply {
-        let mut whole = Reply::new(smallvec::SmallVec::with_capacity(steps.len()), Instant::now());
-        let mut pieces = Vec::new();
-        match self.link() {
-            Ok(link) if batch::fits_one_trip(&steps) => return link.ask(steps).boxed(),
-            Ok(link) => batch::split(steps, |steps| pieces.push(link.clone().ask(steps))),
-            Err(fault) => return ready(Reply::unsent(steps.len(), &fault)).boxed(),
-        }
-        async move {
-            for piece in pieces {
-                let piece = piece.await;
-                whole.answers.extend(piece.answers);
-                whole.lease = whole.lease.or(piece.lease);
-            }
-            whole
-        }
-        .boxed()
+    fn connection(&self) -> Result<Connection, StoreError> {
+        self.connection.lock().clone()
     }
 
-    /// Drops the old routes, which closes their connections. Returns false once the cache is gone.
-    fn set_routes(&self, new: Routes) -> bool {
-        let mut routes = self.routes.write();
-        let is_open = !matches!(*routes, Routes::Closed);
-        if is_open {
-            *routes = new;
-            _ = self.first_attempt.set(());
+    /// Without a connection, calls fail at no cost while the supervisor reconnects.
+    fn set_connection(&self, connection: Result<Connection, StoreError>) {
+        match &connection {
+            Ok(_) => self.queue.resume(),
+            Err(error) => self.queue.suspend(error),
         }
-        is_open
+        *self.connection.lock() = connection;
+        _ = self.first_attempt.set(());
     }
 
-    async fn within_connect_timeout<T>(
-        &self,
-        connect: impl Future<Output = Result<T, StoreError>>,
-    ) -> Result<T, StoreError> {
-        let connected = tokio::time::timeout(self.timeout + CONNECT_ALLOWANCE, connect).await;
-        connected.unwrap_or_else(|_| Err("timed out while connecting".into()))
+    fn heartbeat_key(&self) -> Vec<u8> {
+        [&self.config.prefix, HEARTBEAT].concat()
     }
+}
+
+/// How long to wait for one of several servers before doing without it. A short `timeout` suits
+/// commands, but would leave no time for DNS and TLS.
+#[cfg(any(feature = "sentinel", feature = "cluster"))]
+fn node_timeout(timeout: Duration) -> Duration {
+    timeout.max(Duration::from_millis(250))
 }

@@ -1,161 +1,402 @@
-//! The task behind a link. It merges concurrent callers' steps into round trips, sends the
-//! heartbeats, and gives the connection up when it stops answering.
+//! The steps that callers have started and that have not been sent yet.
+//!
+//! A call is cut into requests that each fit a round trip, and calls take turns, so a large one
+//! holds up no other. Steps on one key still leave in the order of their calls. Otherwise a release
+//! could overtake the claim that it undoes, or a later claim could meet a lock that was released.
 
-use std::pin::pin;
+use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
+use std::hash::BuildHasher;
+use std::iter::Sum;
+use std::ops::{Add, Range, Sub};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::sync::mpsc::error::TryRecvError;
+use futures_util::FutureExt;
+use futures_util::future::ready;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::sync::{Notify, oneshot};
 
-use super::Shared;
-use super::batch::{Batch, Request};
-use super::connection::{Connection, NoReply};
-use super::exchange::{Exchange, Health};
-use super::link::Line;
+use super::error;
+use super::progress::Progress;
+use crate::base::random::RandomState;
 use crate::base::time::Instant;
-use crate::store::StoreError;
+use crate::store::{Action, PendingReply, Reply, Step, Steps, StoreError};
 
-/// Enough to fill a link, and few enough that the last still gets its reply within the timeout.
-const TRIPS_IN_FLIGHT: usize = 8;
-/// On a cluster callers' steps are not merged, so that a slow node delays only its own keys.
-const CLUSTER_STEPS_IN_FLIGHT: usize = 1024;
-/// Timeouts in a row after which the connection is given up.
-const STRIKES: u32 = 3;
-/// Servers and firewalls close idle connections, and the home one is idle even in a busy process.
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
+/// The most that one round trip carries, so that no command holds Redis for long.
+const ROUND_TRIP: Size = Size { steps: 128, bytes: 512 << 10 };
+/// About what a step takes on the wire, besides its key and its value.
+const STEP_BYTES: usize = 128;
 
-/// Dropping it fails whatever is queued.
+/// How much some steps ask of Redis.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Size {
+    pub(super) steps: usize,
+    pub(super) bytes: usize,
+}
+
+/// Steps of one call that fit a round trip.
+pub(super) struct Request {
+    pub(super) steps: Steps,
+    pub(super) queued: Instant,
+    pub(super) caller: oneshot::Sender<Reply>,
+    pub(super) unwritten: Option<Unwritten>,
+}
+
+/// Shared by the requests of one call. The receiver wakes when the last of them lets go of it.
+pub(super) type Unwritten = Arc<oneshot::Sender<Infallible>>;
+
+#[derive(Default)]
 pub(super) struct Queue {
-    requests: UnboundedReceiver<Request>,
-    line: Arc<Line>,
-    strikes: u32,
-    last_strike: Instant,
+    state: Mutex<State>,
+    hasher: RandomState,
+    wake_sender: Notify,
+    wake_expiry: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    /// Numbered in the order of their arrival.
+    requests: BTreeMap<u64, Request>,
+    next_number: u64,
+    /// The numbers of each call's requests. The call at the front sends next.
+    turns: VecDeque<Range<u64>>,
+    /// One for each call in `turns` that has several requests.
+    indexes: Vec<KeyIndex>,
+    /// Why new steps fail at once, while there is no connection.
+    outage: Option<StoreError>,
+    is_closed: bool,
+}
+
+/// Finds the requests of one call that name a key.
+struct KeyIndex {
+    numbers: Range<u64>,
+    /// The hash of each key, and its request's distance from the first. Sorted.
+    keys: Vec<(u64, u64)>,
 }
 
 impl Queue {
-    pub(super) fn new(requests: UnboundedReceiver<Request>, line: Arc<Line>) -> Self {
-        Self { requests, line, strikes: 0, last_strike: Instant::now() }
-    }
+    pub(super) fn push(&self, steps: Steps, unwritten: Option<&Unwritten>) -> PendingReply {
+        let (count, pieces) = (steps.len(), split(steps));
+        let keys = (pieces.len() > 1).then(|| self.hash_keys(&pieces));
 
-    pub(super) async fn greet(
-        &self,
-        connection: &Connection,
-        shared: &Shared,
-    ) -> Result<(), StoreError> {
-        Exchange { connection: &mut connection.clone(), lease: &self.line.lease, shared }
-            .greet()
-            .await
-    }
-
-    /// Serves until the link is dropped or the connection fails. `on_doubt` hears of trouble early.
-    pub(super) async fn serve(
-        mut self,
-        connection: &Connection,
-        shared: &Shared,
-        on_doubt: impl Fn(),
-    ) -> Result<(), StoreError> {
-        let line = self.line.clone();
-        let lease = &line.lease;
-        let merges = !connection.is_cluster();
-        let limit = if merges { TRIPS_IN_FLIGHT } else { CLUSTER_STEPS_IN_FLIGHT };
-        let (mut trips, mut heartbeats) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let mut in_flight = 0;
-        let mut heartbeat_wanted = pin!(lease.heartbeat_wanted());
-        let mut keep_alive = pin!(tokio::time::sleep(KEEP_ALIVE));
-        let heartbeat = |mut connection: Connection| async move {
-            Exchange { connection: &mut connection, lease, shared }.heartbeat().await
-        };
-        let trip = |batch: Batch, weight: usize, mut connection: Connection| async move {
-            (batch.run(Exchange { connection: &mut connection, lease, shared }).await, weight)
-        };
-        loop {
-            let health = tokio::select! {
-                biased;
-                Some(health) = heartbeats.next() => health,
-                Some((health, weight)) = trips.next() => {
-                    in_flight -= weight;
-                    health
-                }
-                () = &mut heartbeat_wanted => {
-                    heartbeat_wanted.set(lease.heartbeat_wanted());
-                    heartbeats.push(heartbeat(connection.clone()));
-                    continue;
-                }
-                request = self.requests.recv(), if in_flight < limit => {
-                    let Some(request) = request else { break };
-                    if merges && line.waiting.load(Ordering::Relaxed) > 1 {
-                        // Lets the callers that are ready to run join this round trip.
-                        tokio::task::yield_now().await;
-                    }
-                    let batch = self.gather(request, merges);
-                    if batch.steps() > 0 {
-                        // Orphans hold up nothing, as no caller is left to send the next ones.
-                        let is_awaited = !batch.is_orphaned();
-                        let weight = if merges { is_awaited.into() } else { batch.steps() };
-                        in_flight += weight;
-                        trips.push(trip(batch, weight, connection.clone()));
-                    }
-                    continue;
-                }
-                () = &mut keep_alive => {
-                    keep_alive.as_mut().reset(Instant::now() + KEEP_ALIVE);
-                    lease.want_heartbeat();
-                    continue;
-                }
-            };
-            if self.is_new_strike(health)? {
-                // Whoever is queued has waited too.
-                while merges && self.requests.try_recv().is_ok() {}
-                on_doubt();
-            }
+        let mut state = self.state.lock();
+        if let Some(error) = &state.outage {
+            return ready(Reply::unsent(count, error)).boxed();
         }
-        while trips.next().await.is_some() {}
-        Ok(())
+        let (first, queued) = (state.next_number, Instant::now());
+        let mut replies = SmallVec::<[_; 1]>::with_capacity(pieces.len());
+        for steps in pieces {
+            let (number, (caller, reply)) = (state.next_number, oneshot::channel());
+            replies.push((steps.len(), reply));
+            let request = Request { steps, queued, caller, unwritten: unwritten.cloned() };
+            state.requests.insert(number, request);
+            state.next_number += 1;
+        }
+        let numbers = first..state.next_number;
+        state.indexes.extend(keys.map(|keys| KeyIndex { numbers: numbers.clone(), keys }));
+        state.turns.push_back(numbers);
+        drop(state);
+        self.wake_sender.notify_one();
+        self.wake_expiry.notify_one();
+
+        async move {
+            let mut whole: Option<Reply> = None;
+            for (steps, reply) in replies {
+                let piece = reply.await.unwrap_or_else(|_| Reply::failed(steps, &error::closed()));
+                match &mut whole {
+                    None => whole = Some(piece),
+                    Some(whole) => append(whole, piece),
+                }
+            }
+            whole.unwrap_or_else(|| Reply::new(SmallVec::new(), queued))
+        }
+        .boxed()
     }
 
-    fn gather(&mut self, first: Request, merges: bool) -> Batch {
-        let mut batch = Batch::with_room(1 + if merges { self.requests.len() } else { 0 });
-        batch.add(first);
-        while merges
-            && !batch.is_full()
-            && let Ok(request) = self.requests.try_recv()
+    /// Waits for the requests of the next round trip, at most `most` of them. `None` once the queue
+    /// is closed and empty.
+    pub(super) async fn pop(&self, most: usize) -> Option<Vec<Request>> {
+        loop {
+            {
+                let mut state = self.state.lock();
+                let batch = state.take_batch(most, &self.hasher);
+                if !batch.is_empty() {
+                    return Some(batch);
+                } else if state.is_closed {
+                    return None;
+                }
+            }
+            self.wake_sender.notified().await;
+        }
+    }
+
+    /// Fails each request that is still queued when its wait for Redis ends.
+    pub(super) async fn expire(&self, progress: &Progress) -> Infallible {
+        loop {
+            let oldest =
+                self.state.lock().requests.first_key_value().map(|(_, first)| first.queued);
+            match oldest {
+                Some(queued) => progress.stall(queued).await,
+                None => self.wake_expiry.notified().await,
+            }
+            let now = Instant::now();
+            self.fail_while(&StoreError::timed_out(), |queued| progress.deadline(queued) <= now);
+        }
+    }
+
+    /// Fails what is queued, and whatever is pushed until [`Self::resume`].
+    pub(super) fn suspend(&self, error: &StoreError) {
+        self.state.lock().outage = Some(error.clone());
+        self.fail_while(error, |_| true);
+    }
+
+    pub(super) fn resume(&self) {
+        self.state.lock().outage = None;
+    }
+
+    pub(super) fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.wake_sender.notify_one();
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.state.lock().is_closed
+    }
+
+    fn fail_while(&self, error: &StoreError, is_due: impl Fn(Instant) -> bool) {
+        let mut state = self.state.lock();
+        while let Some(oldest) = state.requests.first_entry()
+            && is_due(oldest.get().queued)
         {
-            batch.add(request);
+            let request = oldest.remove();
+            _ = request.caller.send(Reply::unsent(request.steps.len(), error));
+        }
+        if state.requests.is_empty() {
+            state.turns.clear();
+            state.indexes.clear();
+        }
+    }
+
+    fn hash_keys(&self, pieces: &[Steps]) -> Vec<(u64, u64)> {
+        let mut keys = Vec::with_capacity(pieces.iter().map(Steps::len).sum());
+        for (distance, steps) in (0..).zip(pieces) {
+            keys.extend(steps.iter().map(|step| (self.hasher.hash_one(&step.key), distance)));
+        }
+        keys.sort_unstable();
+        keys
+    }
+}
+
+impl State {
+    fn take_batch(&mut self, most: usize, hasher: &RandomState) -> Vec<Request> {
+        let (mut batch, mut size) = (Vec::new(), Size::default());
+        while batch.len() < most
+            && let Some(turn) = self.turns.pop_front()
+        {
+            let Some(own) = self.requests.range(turn.clone()).next().map(|(own, _)| *own) else {
+                self.indexes.retain(|index| index.numbers != turn);
+                continue;
+            };
+            let mut next = own;
+            while let Some(earlier) = self.predecessor(next, hasher) {
+                next = earlier;
+            }
+            size = size + self.requests.get(&next).map(Request::size).unwrap_or_default();
+            if !batch.is_empty() && !size.fits(ROUND_TRIP) {
+                self.turns.push_front(turn);
+                break;
+            }
+            batch.extend(self.requests.remove(&next));
+            if turn.end - turn.start > 1 {
+                self.turns.push_back(turn);
+            } else if next != own {
+                // A call of one request has no index, so later calls could not see that they share
+                // a key with it. It keeps the front until it has left.
+                self.turns.push_front(turn);
+            }
         }
         batch
     }
 
-    /// Any trouble asks for a heartbeat, which tells a bad or slow key from a bad server.
-    fn is_new_strike(&mut self, health: Health) -> Result<bool, StoreError> {
-        match health {
-            Health::Good => self.strikes = 0,
-            Health::Broken(fault) => return Err(fault),
-            Health::Doubtful => self.line.lease.want_heartbeat(),
-            // Round trips that were in flight together count once.
-            Health::Silent { sent } if sent < self.last_strike => {}
-            Health::Silent { .. } => {
-                (self.strikes, self.last_strike) = (self.strikes + 1, Instant::now());
-                self.line.lease.want_heartbeat();
-                return if self.strikes < STRIKES {
-                    Ok(true)
-                } else {
-                    Err(NoReply::TimedOut.fault())
-                };
-            }
-        }
-        Ok(false)
+    /// A queued request that came before this one, and shares a key with it.
+    fn predecessor(&self, number: u64, hasher: &RandomState) -> Option<u64> {
+        let steps = &self.requests.get(&number)?.steps;
+        let mut earlier_calls = self.indexes.iter().filter(|index| index.numbers.end <= number);
+        earlier_calls.find_map(|index| {
+            let mut sharing = steps.iter().flat_map(|step| index.find(hasher.hash_one(&step.key)));
+            sharing.find(|earlier| self.requests.contains_key(earlier))
+        })
     }
 }
 
-impl Drop for Queue {
-    fn drop(&mut self) {
-        self.line.lease.end();
-        // The receiver's own drop misses a request that is being sent, whose caller would hang.
-        self.requests.close();
-        while !matches!(self.requests.try_recv(), Err(TryRecvError::Disconnected)) {}
+impl KeyIndex {
+    fn find(&self, hash: u64) -> impl Iterator<Item = u64> {
+        let start = self.keys.partition_point(|(other, _)| *other < hash);
+        let found = self.keys[start..].iter().take_while(move |(other, _)| *other == hash);
+        found.map(|(_, distance)| self.numbers.start + distance)
+    }
+}
+
+impl Request {
+    pub(super) fn size(&self) -> Size {
+        self.steps.iter().map(Size::of).sum()
+    }
+
+    /// Returns whether any are left.
+    pub(super) fn keep_wanted_steps(&mut self) -> bool {
+        self.steps.retain(|step| is_wanted(step, &self.caller));
+        !self.steps.is_empty()
+    }
+}
+
+/// Whether a step must still be sent. A caller that was cancelled has queued the release of its
+/// locks, and a claim that is sent again after that release would stay until it lapses.
+pub(super) fn is_wanted(step: &Step, caller: &oneshot::Sender<Reply>) -> bool {
+    !(matches!(step.action, Action::Claim { .. }) && caller.is_closed())
+}
+
+fn split(steps: Steps) -> SmallVec<[Steps; 1]> {
+    if steps.iter().map(Size::of).sum::<Size>().fits(ROUND_TRIP) {
+        return [steps].into();
+    }
+    let (mut pieces, mut size) = (SmallVec::<[Steps; 1]>::new(), Size::default());
+    for step in steps {
+        size = size + Size::of(&step);
+        match pieces.last_mut() {
+            Some(piece) if size.fits(ROUND_TRIP) => piece.push(step),
+            _ => {
+                size = Size::of(&step);
+                pieces.push([step].into());
+            }
+        }
+    }
+    pieces
+}
+
+fn append(whole: &mut Reply, piece: Reply) {
+    whole.answers.extend(piece.answers);
+    whole.sent = whole.sent.min(piece.sent);
+    whole.lease = whole.lease.take().or(piece.lease);
+    whole.is_unsent &= piece.is_unsent;
+}
+
+impl Size {
+    fn of(step: &Step) -> Self {
+        Self { steps: 1, bytes: STEP_BYTES + step.key.len() + step.weight() }
+    }
+
+    pub(super) fn fits(self, limit: Self) -> bool {
+        self.steps <= limit.steps && self.bytes <= limit.bytes
+    }
+}
+
+impl Add for Size {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { steps: self.steps + other.steps, bytes: self.bytes + other.bytes }
+    }
+}
+
+impl Sub for Size {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { steps: self.steps - other.steps, bytes: self.bytes - other.bytes }
+    }
+}
+
+impl Sum for Size {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self::default(), Add::add)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+    use std::time::Duration;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::format::stamp::Head;
+    use crate::store::Outcome;
+
+    const TIMEOUT: Duration = Duration::from_millis(250);
+
+    /// Claims whose life says which call they belong to.
+    fn call(number: u64, keys: Range<u32>) -> Steps {
+        let life = Duration::from_secs(number);
+        keys.map(|key| Step::claim(&key.to_be_bytes().into(), Head::new(), life)).collect()
+    }
+
+    /// The steps of the next round trip, with the numbers of their calls.
+    fn round_trip(queue: &Queue) -> Vec<(u64, Step)> {
+        let batch = queue.pop(usize::MAX).now_or_never().flatten().unwrap_or_default();
+        let numbered = |step: Step| match step.action {
+            Action::Claim { life, .. } => (life.as_secs(), step),
+            _ => unreachable!(),
+        };
+        batch.into_iter().flat_map(|request| request.steps).map(numbered).collect()
+    }
+
+    #[test]
+    fn a_small_call_waits_for_two_round_trips_of_a_large_one_at_most() {
+        for key in [99_999, 100_000] {
+            let queue = Queue::default();
+            drop(queue.push(call(0, 0..100_000), None));
+            drop(queue.push(call(1, key..key + 1), None));
+            let sent: Vec<_> = (0..3).flat_map(|_| round_trip(&queue)).collect();
+            assert!(sent.iter().any(|(number, _)| *number == 1));
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn every_step_is_sent_and_those_on_one_key_keep_their_order(
+            calls in prop::collection::vec((0..900u32, prop_oneof![1..4u32, 1..700u32], 0..3), 1..20),
+        ) {
+            let (queue, mut sent) = (Queue::default(), Vec::new());
+            for (number, (first, count, trips)) in (0..).zip(&calls) {
+                drop(queue.push(call(number, *first..first + count), None));
+                sent.extend((0..*trips).map(|_| round_trip(&queue)));
+            }
+            sent.extend(std::iter::repeat_with(|| round_trip(&queue)).take_while(|t| !t.is_empty()));
+
+            let mut latest = HashMap::new();
+            for (number, step) in sent.iter().flatten() {
+                prop_assert!(latest.insert(step.key.clone(), *number) < Some(*number));
+            }
+            let pushed: usize = calls.iter().map(|(_, count, _)| *count as usize).sum();
+            prop_assert_eq!(sent.iter().map(Vec::len).sum::<usize>(), pushed);
+            prop_assert!(sent.iter().all(|trip| trip.len() <= ROUND_TRIP.steps));
+            prop_assert!(queue.state.lock().indexes.is_empty());
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_queued_call_gives_up_one_timeout_after_the_last_reply() {
+        let (queue, progress) = (Queue::default(), Progress::new(TIMEOUT));
+        let began = Instant::now();
+        let calls = async {
+            let early = queue.push(call(0, 0..1000), None);
+            for _ in 0..10 {
+                tokio::time::sleep(TIMEOUT / 2).await;
+                progress.record_reply();
+            }
+            tokio::time::sleep(TIMEOUT / 2).await;
+            let late = queue.push(call(1, 0..1), None);
+
+            let reply = early.await;
+            assert_eq!(began.elapsed(), 6 * TIMEOUT);
+            assert!(reply.is_unsent);
+            let timed_out = Outcome::Failed(StoreError::timed_out());
+            assert_eq!(reply.outcomes().collect::<Vec<_>>(), vec![timed_out; 1000]);
+            late.await;
+            assert_eq!(began.elapsed(), 6 * TIMEOUT + TIMEOUT / 2);
+        };
+        tokio::select! { () = calls => {}, never = queue.expire(&progress) => match never {} }
     }
 }

@@ -2,22 +2,21 @@
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt, TryFutureExt};
-use redis::{Cmd, Value};
+use redis::Cmd;
 
 use super::Shared;
-use super::connection::{Connection, NoReply, decode};
+use super::connection::{CommandResult, Connection, decode};
 use crate::format::raw_key::RawKey;
 use crate::store::StoreError;
 
 type Pages<'a> = BoxStream<'a, Result<Vec<RawKey>, StoreError>>;
 
 pub(super) fn scan(shared: &Shared) -> Pages<'_> {
-    let connection = shared.routes.read().up().map(|up| up.connection.clone());
     let all_pages = async move {
-        match connection? {
+        match shared.connection()? {
             connection @ Connection::Server { .. } => Ok(pages(shared, move |command| {
-                let mut connection = connection.clone();
-                async move { connection.send_one(command, shared.timeout).await }
+                let connection = connection.clone();
+                async move { connection.send_one(command, &shared.progress).await }
             })),
             #[cfg(feature = "cluster")]
             Connection::Cluster(nodes) => cluster_pages(shared, nodes).await,
@@ -31,6 +30,8 @@ async fn cluster_pages(
     shared: &Shared,
     nodes: super::cluster::Nodes,
 ) -> Result<Pages<'_>, StoreError> {
+    use crate::base::store_error::StoreErrorKind;
+
     let layout = nodes.layout().await?;
     let on_primary = |route: redis::cluster_routing::RoutingInfo| {
         let nodes = nodes.clone();
@@ -39,21 +40,22 @@ async fn cluster_pages(
             async move { nodes.send_to(route, command).await }
         })
     };
-    let primaries = nodes.primaries(&layout, &shared.prefix).await?;
+    let primaries = nodes.primaries(&layout, &shared.config.prefix).await?;
     let primaries: Vec<_> = primaries.into_iter().map(on_primary).collect();
     // A slot that moved may have taken its keys to a node that was already listed.
     let unmoved = async move {
         let is_unmoved = nodes.layout().await? == layout;
-        is_unmoved.then(Vec::new).ok_or_else(|| "slots have moved".into())
+        let moved = || StoreError::new(StoreErrorKind::Busy, "slots have moved");
+        is_unmoved.then(Vec::new).ok_or_else(moved)
     };
     Ok(stream::iter(primaries).flatten().chain(unmoved.into_stream()).boxed())
 }
 
 fn pages<'a, F>(shared: &'a Shared, send: impl Fn(Cmd) -> F + Send + 'a) -> Pages<'a>
 where
-    F: Future<Output = Result<Value, NoReply>> + Send + 'a,
+    F: Future<Output = CommandResult> + Send + 'a,
 {
-    let escaped = shared.prefix.iter().flat_map(|byte| [b'\\', *byte]);
+    let escaped = shared.config.prefix.iter().flat_map(|byte| [b'\\', *byte]);
     let pattern: Vec<u8> = escaped.chain([b'*']).collect();
     let next_page = move |cursor: Option<u64>| {
         let reply = cursor.map(|cursor| {
@@ -64,8 +66,10 @@ where
         async move {
             let Some(reply) = reply else { return Ok(None) };
             let (cursor, keys): (u64, Vec<Vec<u8>>) = decode(reply.await)?;
-            let names =
-                keys.iter().filter_map(|key| key.strip_prefix(&*shared.prefix)).map(RawKey::from);
+            let names = keys
+                .iter()
+                .filter_map(|key| key.strip_prefix(&*shared.config.prefix))
+                .map(RawKey::from);
             Ok(Some((names.collect(), (cursor != 0).then_some(cursor))))
         }
     };

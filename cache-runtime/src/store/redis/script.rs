@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use redis::Cmd;
 
 pub(super) struct Script {
-    source: &'static str,
+    pub(super) source: &'static str,
     hash: String,
 }
 
@@ -17,16 +17,15 @@ macro_rules! script {
     };
 }
 
-pub(super) static CLAIM: LazyLock<Script> = script!("scripts/claim.lua");
+pub(super) static LOOKUP: LazyLock<Script> = script!("scripts/lookup.lua");
 pub(super) static SWAP: LazyLock<Script> = script!("scripts/swap.lua");
-pub(super) static FILL: LazyLock<Script> =
-    LazyLock::new(|| Script::new(include_str!("scripts/fill.lua")));
 pub(super) static MARK: LazyLock<Script> = script!("scripts/mark.lua");
 pub(super) static BLOOM: LazyLock<Script> = script!("scripts/bloom.lua");
+pub(super) static PROBE: LazyLock<Script> = script!("scripts/probe.lua");
 
 /// How a command names its script.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Naming {
+pub(super) enum EvalMode {
     ByHash,
     /// For a server that has forgotten it; this also teaches it.
     BySource,
@@ -37,17 +36,17 @@ impl Script {
         Self { source, hash: redis::Script::new(source).get_hash().to_owned() }
     }
 
-    pub(super) fn start(&self, command: &mut Cmd, naming: Naming, keys: usize) {
-        match naming {
-            Naming::ByHash => command.arg("EVALSHA").arg(&self.hash),
-            Naming::BySource => command.arg("EVAL").arg(self.source),
+    pub(super) fn start(&self, command: &mut Cmd, mode: EvalMode, keys: usize) {
+        match mode {
+            EvalMode::ByHash => command.arg("EVALSHA").arg(&self.hash),
+            EvalMode::BySource => command.arg("EVAL").arg(self.source),
         }
         .arg(keys);
     }
 
-    /// The commands that teach a server every script, so that first calls take no extra trip.
+    /// The commands that teach a server the steps' scripts, so that first calls take no extra trip.
     pub(super) fn load_all() -> impl Iterator<Item = Cmd> {
-        [&CLAIM, &SWAP, &FILL, &MARK, &BLOOM]
+        [&LOOKUP, &SWAP, &MARK, &BLOOM]
             .into_iter()
             .map(|script| redis::cmd("SCRIPT").arg("LOAD").arg(script.source).take())
     }

@@ -11,11 +11,12 @@ use futures_util::StreamExt;
 use futures_util::future::{join_all, select_all};
 use redis::aio::MultiplexedConnection;
 use redis::{Client, ConnectionAddr, ConnectionInfo, RedisResult};
-use tokio::time::timeout;
+use tokio::time;
 
-use super::connection::{describe, untimed};
-use super::{Endpoint, Tls};
+use super::connection::untimed;
+use super::{Tls, error};
 use crate::Error;
+use crate::base::store_error::StoreErrorKind;
 use crate::store::StoreError;
 
 /// A Sentinel is asked again this often, in case an announcement or the Sentinel was lost.
@@ -27,7 +28,7 @@ pub(crate) struct Sentinels {
     clients: Vec<Client>,
     name: String,
     /// Everything about the primary but its address.
-    template: Endpoint,
+    template: ConnectionInfo,
 }
 
 /// The server that one Sentinel takes for the primary.
@@ -54,82 +55,88 @@ impl Sentinels {
         tls: &Tls,
     ) -> Result<Self, Error> {
         tls.check(sentinels.iter().chain(&primary))?;
-        let template = tls.endpoint(primary.unwrap_or_else(|| sentinels[0].clone()))?;
+        let template = tls.apply(primary.unwrap_or_else(|| sentinels[0].clone()))?;
         let client = |info: ConnectionInfo| {
             // A database in the URL is meant for the primary: Sentinel has none.
             let settings = info.redis_settings().clone().set_db(0);
-            tls.client(info.set_redis_settings(settings.set_skip_set_lib_name()))
+            let info = tls.apply(info.set_redis_settings(settings.set_skip_set_lib_name()))?;
+            Client::open(info).map_err(|error| Error::Url(error.to_string()))
         };
         let clients = sentinels.into_iter().map(client).collect::<Result<_, _>>()?;
         Ok(Self { clients, name: name.to_owned(), template })
     }
 
-    pub(super) async fn primary(&self, patience: Duration) -> Result<Primary, StoreError> {
+    pub(super) async fn primary(&self, timeout: Duration) -> Result<Primary, StoreError> {
         let ask = async |witness| {
-            let mut connection = self.connect(witness, patience).await?;
-            self.ask(witness, &mut connection, patience).await
+            let mut connection = self.connect(witness, timeout).await?;
+            self.ask(witness, &mut connection, timeout).await
         };
         let (mut named, mut causes) = (Vec::new(), Vec::new());
         for answer in join_all((0..self.clients.len()).map(ask)).await {
             match answer {
                 Ok(primary) => named.push(primary),
-                Err(cause) => causes.push(cause.to_string()),
+                Err(cause) => causes.push(cause),
             }
         }
         let latest = named.into_iter().rev().max_by_key(|primary| primary.epoch);
-        latest.ok_or_else(|| format!("no Sentinel named the primary: {}", causes.join("; ")).into())
+        latest.ok_or_else(|| {
+            // A Sentinel that answers with a refusal says more than one that is down.
+            let mut kinds = causes.iter().map(StoreError::kind);
+            let kind = kinds.find(|kind| *kind != StoreErrorKind::Unreachable);
+            let causes: Vec<_> = causes.iter().map(StoreError::to_string).collect();
+            let message = format!("no Sentinel named the primary: {}", causes.join("; "));
+            StoreError::new(kind.unwrap_or(StoreErrorKind::Unreachable), message)
+        })
     }
 
-    pub(super) fn endpoint(&self, primary: &Primary) -> Endpoint {
+    pub(super) fn server(&self, primary: &Primary) -> ConnectionInfo {
         let (host, port) = primary.address.clone();
-        let mut endpoint = self.template.clone();
-        let address = match endpoint.info.addr().clone() {
+        let address = match self.template.addr().clone() {
             ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
                 ConnectionAddr::TcpTls { host, port, insecure, tls_params }
             }
             _ => ConnectionAddr::Tcp(host, port),
         };
-        endpoint.info = endpoint.info.set_addr(address);
-        endpoint
+        self.template.clone().set_addr(address)
     }
 
     /// Ends when any Sentinel names a successor.
-    pub(super) async fn failover(&self, primary: Primary, patience: Duration) -> StoreError {
+    pub(super) async fn failover(&self, primary: Primary, timeout: Duration) -> StoreError {
         let primary = &primary;
         let watch = |witness| {
             Box::pin(async move {
-                while let Err(cause) = self.listen(witness, primary, patience).await {
+                while let Err(cause) = self.listen(witness, primary, timeout).await {
                     tracing::debug!(%cause, "a Sentinel cannot be heard");
-                    tokio::time::sleep(RECHECK).await;
+                    time::sleep(RECHECK).await;
                 }
             })
         };
         select_all((0..self.clients.len()).map(watch)).await;
-        "Sentinel has named another primary".into()
+        StoreError::new(StoreErrorKind::Unreachable, "Sentinel has named another primary")
     }
 
     async fn listen(
         &self,
         witness: usize,
         old: &Primary,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(), StoreError> {
-        let mut connection = self.connect(witness, patience).await?;
+        let mut connection = self.connect(witness, timeout).await?;
         let subscribe = async {
             let mut events = self.clients[witness].get_async_pubsub().await?;
             events.subscribe(&ANNOUNCEMENTS).await?;
             Ok(events.into_on_message())
         };
         // Asking is enough, if slower, for a user who may not subscribe.
-        let mut events = self.within(witness, patience, subscribe).await.ok();
-        while !self.ask(witness, &mut connection, patience).await?.replaces(old) {
+        let mut events = self.within(witness, timeout, subscribe).await.ok();
+        while !self.ask(witness, &mut connection, timeout).await?.replaces(old) {
             match &mut events {
                 Some(stream) => {
-                    if let Ok(None) = timeout(RECHECK, stream.next()).await {
+                    if let Ok(None) = time::timeout(RECHECK, stream.next()).await {
                         events = None;
                     }
                 }
-                None => tokio::time::sleep(RECHECK).await,
+                None => time::sleep(RECHECK).await,
             }
         }
         Ok(())
@@ -138,25 +145,25 @@ impl Sentinels {
     async fn connect(
         &self,
         witness: usize,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<MultiplexedConnection, StoreError> {
         let config = untimed();
         let connect = self.clients[witness].get_multiplexed_async_connection_with_config(&config);
-        self.within(witness, patience, connect).await
+        self.within(witness, timeout, connect).await
     }
 
     async fn ask(
         &self,
         witness: usize,
         connection: &mut MultiplexedConnection,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Primary, StoreError> {
         // The report has the new epoch but the old address until a failover is complete.
         let mut questions = redis::pipe();
         for question in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
             questions.cmd("SENTINEL").arg(question).arg(&self.name);
         }
-        let answers = self.within(witness, patience, questions.query_async(connection));
+        let answers = self.within(witness, timeout, questions.query_async(connection));
         let (report, address): (HashMap<String, String>, _) = answers.await?;
         let epoch = report.get("config-epoch").and_then(|epoch| epoch.parse().ok());
         Ok(Primary { address, epoch: epoch.unwrap_or_default(), witness })
@@ -165,14 +172,16 @@ impl Sentinels {
     async fn within<T>(
         &self,
         witness: usize,
-        patience: Duration,
+        timeout: Duration,
         request: impl Future<Output = RedisResult<T>>,
     ) -> Result<T, StoreError> {
         let sentinel = &self.clients[witness];
         let address = sentinel.get_connection_info().addr();
-        timeout(patience, request)
-            .await
-            .map_err(|_| format!("{address}: no reply within the timeout"))?
-            .map_err(|error| describe(&error, address))
+        let cause = match time::timeout(timeout, request).await {
+            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(cause)) => error::from_client(&cause),
+            Err(_) => StoreError::timed_out(),
+        };
+        Err(error::about(address, &cause))
     }
 }

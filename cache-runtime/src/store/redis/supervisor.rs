@@ -1,22 +1,22 @@
-//! The cache's own thread. Connections die with the runtime that opened them, so the one that
-//! everything can fall back on is opened, watched and reopened here.
+//! The cache's own thread, which opens the connection and replaces it when it fails. A connection
+//! dies with the runtime that opened it, and a caller's runtime may end, block or sit idle.
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
+use std::{io, thread};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
-
+use redis::ConnectionInfo;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::connection::{Connection, Driver};
-use super::link::Link;
-use super::queue::Queue;
-use super::routes::{Routes, Up};
-use super::{Endpoint, Shared};
-use crate::Error;
+use super::connection::Connection;
+use super::dispatcher::{Dispatcher, is_about_commands};
+use super::{Shared, error, multiplexer};
+use crate::base::error::Error;
+use crate::base::store_error::StoreErrorKind;
 use crate::base::throttle::Throttle;
 use crate::base::time::Instant;
 use crate::store::StoreError;
@@ -28,65 +28,59 @@ const RECONNECT: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 /// A connection that lasted this long is replaced at once. One that did not is a failed attempt.
 const STABLE_AFTER: Duration = Duration::from_secs(1);
+/// Connecting takes several round trips, and maybe DNS and TLS, so it gets this much more time.
+const CONNECT_ALLOWANCE: Duration = Duration::from_secs(1);
+/// How long the thread outlives its cache, at most, to send what is queued.
+const LINGER: Duration = Duration::from_millis(100);
 /// They time the windows of writes, and resolve names. A write that queues for one is done within a
 /// window, as its deadline is fixed.
 const WAITING_THREADS: usize = 16;
 
 #[allow(clippy::large_enum_variant, reason = "a cache has one, and features decide the sizes")]
 pub(crate) enum Deployment {
-    Server(Endpoint),
+    Server(ConnectionInfo),
     #[cfg(feature = "sentinel")]
     Sentinel(super::Sentinels),
     #[cfg(feature = "cluster")]
     Cluster(Box<redis::cluster::ClusterClient>),
 }
 
-/// A new connection to a deployment.
-struct Reached<'a> {
-    connection: Connection,
-    driver: Driver,
-    /// Where lanes connect. A cluster has none.
-    endpoint: Option<Endpoint>,
-    /// Ends when a failover has happened that the connection itself would not show.
-    failover: BoxFuture<'a, StoreError>,
-}
+/// Ends when a failover has happened that the connection itself would not show.
+type Failover<'a> = BoxFuture<'a, StoreError>;
 
 impl Deployment {
-    async fn reach<'a>(&'a self, shared: &'a Shared) -> Result<Reached<'a>, StoreError> {
-        let on_server = async |endpoint: Endpoint, mut failover: BoxFuture<'a, StoreError>| {
-            let connect = shared.within_connect_timeout(async {
-                let (connection, mut driver) = Connection::open(&endpoint, shared).await?;
-                Ok((driver.during(connection.unless_in_cluster()).await?, driver))
-            });
-            let (connection, driver) = tokio::select! {
-                connected = connect => connected?,
-                fault = &mut failover => return Err(fault),
-            };
-            Ok(Reached { connection, driver, endpoint: Some(endpoint), failover })
-        };
+    async fn connect(&self, shared: &Shared) -> Result<(Connection, Failover<'_>), StoreError> {
         match self {
-            Self::Server(endpoint) => on_server(endpoint.clone(), future::pending().boxed()).await,
+            Self::Server(server) => Ok((open(server, shared).await?, future::pending().boxed())),
             #[cfg(feature = "sentinel")]
             Self::Sentinel(sentinels) => {
-                let patience = super::connection::patience(shared.timeout);
-                let primary = sentinels.primary(patience).await?;
-                let endpoint = sentinels.endpoint(&primary);
-                on_server(endpoint, sentinels.failover(primary, patience).boxed()).await
+                let timeout = super::node_timeout(shared.config.timeout);
+                let primary = sentinels.primary(timeout).await?;
+                let server = sentinels.server(&primary);
+                let mut failover = sentinels.failover(primary, timeout).boxed();
+                let connection = tokio::select! {
+                    connection = open(&server, shared) => connection?,
+                    error = &mut failover => return Err(error),
+                };
+                Ok((connection, failover))
             }
             #[cfg(feature = "cluster")]
             Self::Cluster(client) => {
                 // Each step has its own timeout, and a silent node uses up several.
-                let (nodes, layout) = super::cluster::Nodes::open(client, shared.timeout).await?;
-                Ok(Reached {
-                    connection: Connection::Cluster(nodes.clone()),
-                    // Its client runs tasks of its own.
-                    driver: Driver::new(future::pending()),
-                    endpoint: None,
-                    failover: nodes.failover(layout).boxed(),
-                })
+                let (nodes, layout) =
+                    super::cluster::Nodes::open(client, shared.config.timeout).await?;
+                Ok((Connection::Cluster(nodes.clone()), nodes.failover(layout).boxed()))
             }
         }
     }
+}
+
+async fn open(server: &ConnectionInfo, shared: &Shared) -> Result<Connection, StoreError> {
+    let opening = Connection::open(server, &shared.config, &shared.listener);
+    let opened = tokio::time::timeout(shared.config.timeout + CONNECT_ALLOWANCE, opening).await;
+    opened.unwrap_or_else(|_| {
+        Err(StoreError::new(StoreErrorKind::TimedOut, "timed out while connecting"))
+    })
 }
 
 /// Starts the thread, which ends soon after `stop` is dropped.
@@ -105,50 +99,66 @@ pub(super) fn start(
         Ok(runtime) => {
             // A subscriber that is not the global one, as in a test, should hear this thread too.
             let _logs = logs.as_ref().map(tracing::dispatcher::set_default);
-            _ = shared.home_runtime.set(runtime.handle().id());
             _ = report.send(Ok(runtime.handle().clone()));
-            runtime.block_on(async {
-                let stopped = async {
-                    _ = stop.await;
-                    tokio::time::sleep(shared.timeout.min(Duration::from_millis(100))).await;
-                };
-                // The supervisor ends by itself once its queue is sent, unless it is connecting.
-                tokio::select! { () = supervise(&deployment, &shared) => {}, () = stopped => {} }
-            });
+            runtime.block_on(run(&deployment, &shared, stop));
             runtime.shutdown_background();
         }
         Err(error) => _ = report.send(Err(error)),
     };
-    std::thread::Builder::new()
-        .name("cache-runtime".into())
-        .spawn(thread)
-        .map_err(Error::Thread)?;
-    started.recv().expect("the thread reports before it does anything else").map_err(Error::Thread)
+    thread::Builder::new().name("cache-runtime".into()).spawn(thread).map_err(Error::Thread)?;
+    started.recv().unwrap_or_else(|error| Err(io::Error::other(error))).map_err(Error::Thread)
 }
 
+async fn run(deployment: &Deployment, shared: &Shared, stop: oneshot::Receiver<()>) {
+    /// However the thread ends, even by a panic, no caller is left waiting for it.
+    struct Disconnect<'a>(&'a Shared);
+
+    impl Drop for Disconnect<'_> {
+        fn drop(&mut self) {
+            self.0.set_connection(Err(error::closed()));
+        }
+    }
+
+    let _disconnect = Disconnect(shared);
+    let stopped = async {
+        _ = stop.await;
+        tokio::time::sleep(LINGER).await;
+    };
+    tokio::select! {
+        biased;
+        // First, so that replies which have come count as progress before anything expires.
+        () = supervise(deployment, shared) => {}
+        never = shared.queue.expire(&shared.progress) => match never {},
+        () = stopped => {}
+    }
+}
+
+/// Ends once the queue is closed.
 async fn supervise(deployment: &Deployment, shared: &Shared) {
     let mut backoff = RECONNECT.build();
     let mut log = Log::new();
+    let connect = async || {
+        let (connection, failover) = deployment.connect(shared).await?;
+        Ok((Dispatcher::new(connection, shared).await?, failover))
+    };
     loop {
-        let (fault, was_stable) = match connect(deployment, shared).await {
-            Ok((reached, link, queue)) => {
+        let (error, was_stable) = match connect().await {
+            Ok((dispatcher, failover)) => {
                 let opened = Instant::now();
-                log.connected(&reached.connection);
-                let Some(fault) = serve(reached, link, queue, shared).await else {
-                    return;
-                };
-                log.lost(&fault);
-                (fault, opened.elapsed() > STABLE_AFTER)
+                log.connected(&dispatcher.connection);
+                let Err(error) = serve(dispatcher, failover, shared).await else { return };
+                log.lost(&error);
+                (error, opened.elapsed() > STABLE_AFTER)
             }
-            Err(fault) => {
-                log.failed(&fault);
-                (fault, false)
+            Err(error) => {
+                log.failed(&error);
+                (error, false)
             }
         };
-        if !shared.set_routes(Routes::Down(fault)) {
+        shared.set_connection(Err(error));
+        if shared.queue.is_closed() {
             return;
-        }
-        if was_stable {
+        } else if was_stable {
             backoff = RECONNECT.build();
         } else {
             tokio::time::sleep(backoff.next().unwrap_or_default()).await;
@@ -156,42 +166,29 @@ async fn supervise(deployment: &Deployment, shared: &Shared) {
     }
 }
 
-async fn connect<'a>(
-    deployment: &'a Deployment,
-    shared: &'a Shared,
-) -> Result<(Reached<'a>, Link, Queue), StoreError> {
-    let mut reached = deployment.reach(shared).await?;
-    let (link, queue) = Link::new();
-    reached.driver.during(queue.greet(&reached.connection, shared)).await?;
-    Ok((reached, link, queue))
-}
-
-/// Returns why the connection was given up, or `None` once the cache is gone.
+/// Fails with the reason why the connection was given up.
 async fn serve(
-    mut reached: Reached<'_>,
-    link: Link,
-    queue: Queue,
+    dispatcher: Dispatcher<'_>,
+    failover: Failover<'_>,
     shared: &Shared,
-) -> Option<StoreError> {
+) -> Result<(), StoreError> {
     // Copies that outlasted the outage have missed its pushes.
     shared.listener.all_changed();
-    let up = Up::new(link, reached.connection.clone(), reached.endpoint);
-    if !shared.set_routes(Routes::Up(Box::new(up))) {
-        return None;
-    }
-    let fault = tokio::select! {
-        served = reached.driver.during(queue.serve(&reached.connection, shared, || {})) => served.err()?,
-        fault = reached.failover => fault,
+    shared.set_connection(Ok(dispatcher.connection.clone()));
+    let served = tokio::select! {
+        served = multiplexer::serve(&shared.queue, &dispatcher) => served,
+        error = failover => Err(error),
     };
-    if !shared.keeps_copies_in_outage {
+    if !shared.config.keeps_copies_in_outage {
         shared.listener.all_changed();
     }
-    Some(fault)
+    served
 }
 
 /// Makes an outage one error, and connections that are replaced at once an occasional warning.
 struct Log {
-    is_outage: bool,
+    /// The cause that was last reported, during an outage.
+    outage: Option<StoreErrorKind>,
     /// Why the last connection ended, until the next attempt shows how bad that is.
     loss: Option<StoreError>,
     replacements: Throttle,
@@ -199,11 +196,11 @@ struct Log {
 
 impl Log {
     fn new() -> Self {
-        Self { is_outage: false, loss: None, replacements: Throttle::for_logs() }
+        Self { outage: None, loss: None, replacements: Throttle::for_logs() }
     }
 
     fn connected(&mut self, connection: &Connection) {
-        self.is_outage = false;
+        self.outage = None;
         match self.loss.take() {
             None => tracing::info!(local_tier = connection.tracks(), "connected to Redis"),
             Some(cause) if self.replacements.admits() => {
@@ -219,7 +216,11 @@ impl Log {
 
     fn failed(&mut self, cause: &StoreError) {
         self.loss = None;
-        if !std::mem::replace(&mut self.is_outage, true) {
+        // A server that was down may come up with a fault that no waiting will end.
+        let kind = cause.kind();
+        let needs_operator = kind == StoreErrorKind::Authentication || is_about_commands(kind);
+        if self.outage.is_none_or(|reported| needs_operator && reported != kind) {
+            self.outage = Some(kind);
             tracing::error!(%cause, "Redis is unavailable; calls run uncached until it is back");
         }
     }

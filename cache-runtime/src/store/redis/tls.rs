@@ -1,20 +1,13 @@
-//! The certificates of a cache, and the ways to reach a server with them.
+//! The certificates of a cache, for the servers whose URLs ask for TLS.
 
-#[cfg(feature = "tls")]
-use std::sync::Arc;
-
-#[cfg(feature = "sentinel")]
-use redis::Client;
 use redis::ConnectionInfo;
 #[cfg(feature = "tls")]
 use rustls::{
-    ClientConfig, RootCertStore,
-    crypto::CryptoProvider,
+    crypto::aws_lc_rs,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
-use super::Endpoint;
-use crate::Error;
+use crate::base::error::Error;
 
 /// Certificates for `rediss://`, in PEM.
 #[derive(Clone, Default)]
@@ -50,54 +43,25 @@ impl Tls {
         Err(Error::Setting(problem.into()))
     }
 
-    pub(crate) fn endpoint(&self, info: ConnectionInfo) -> Result<Endpoint, Error> {
-        let tls = match info.addr() {
-            redis::ConnectionAddr::TcpTls { insecure: true, .. } => {
-                let hint =
-                    "`#insecure` is not supported; trust the server with `tls_root_certificates`";
-                return Err(Error::Url(hint.into()));
-            }
-            _ if uses_tls(&info) => Some(self.connector().map_err(unusable)?),
-            _ => None,
-        };
-        Ok(Endpoint { info, tls })
-    }
-
-    fn connector(&self) -> Result<tokio_rustls::TlsConnector, Box<dyn std::error::Error>> {
-        let chain = |pem| CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
-        let mut roots = RootCertStore::empty();
-        match &self.roots {
-            Some(pem) => chain(pem)?.into_iter().try_for_each(|root| roots.add(root))?,
-            None => {
-                roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            }
+    /// Adds the certificates to a server's address.
+    pub(crate) fn apply(&self, server: ConnectionInfo) -> Result<ConnectionInfo, Error> {
+        if let redis::ConnectionAddr::TcpTls { insecure: true, .. } = server.addr() {
+            let hint =
+                "`#insecure` is not supported; trust the server with `tls_root_certificates`";
+            return Err(Error::Url(hint.into()));
         }
-        let config = ClientConfig::builder_with_provider(provider().clone())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
-        let config = match &self.identity {
-            Some(identity) => config.with_client_auth_cert(
-                chain(&identity.client_cert)?,
-                PrivateKeyDer::from_pem_slice(&identity.client_key)?,
-            )?,
-            None => config.with_no_client_auth(),
-        };
-        Ok(Arc::new(config).into())
+        let Some(certificates) = self.certificates_for(&server) else { return Ok(server) };
+        let client = redis::Client::build_with_tls(server, certificates)
+            .map_err(|error| Error::Setting(format!("the TLS certificates: {error}")))?;
+        Ok(client.get_connection_info().clone())
     }
 
-    #[cfg(feature = "sentinel")]
-    pub(super) fn client(&self, info: ConnectionInfo) -> Result<Client, Error> {
-        match self.certificates_for(&info) {
-            Some(certificates) => Client::build_with_tls(info, certificates).map_err(unusable),
-            None => plain_client(info),
-        }
-    }
-
-    #[cfg(any(feature = "sentinel", feature = "cluster"))]
     pub(super) fn certificates_for(&self, info: &ConnectionInfo) -> Option<redis::TlsCertificates> {
         uses_tls(info).then(|| {
-            // The `redis` crate panics unless one is installed.
-            provider();
+            // The `redis` crate can only use the process-wide provider. If there is none, rustls
+            // installs one at the first connection, or panics if the build has two to choose from.
+            // This leaves the program's own choice in place.
+            _ = aws_lc_rs::default_provider().install_default();
             redis::TlsCertificates {
                 client_tls: self.identity.clone(),
                 root_cert: self.roots.clone(),
@@ -120,34 +84,12 @@ impl Tls {
         Ok(())
     }
 
-    pub(crate) fn endpoint(&self, info: ConnectionInfo) -> Result<Endpoint, Error> {
-        Ok(Endpoint { info })
-    }
-
-    #[cfg(feature = "sentinel")]
-    pub(super) fn client(&self, info: ConnectionInfo) -> Result<Client, Error> {
-        plain_client(info)
+    pub(crate) fn apply(&self, server: ConnectionInfo) -> Result<ConnectionInfo, Error> {
+        Ok(server)
     }
 }
 
 #[cfg(feature = "tls")]
 fn uses_tls(info: &ConnectionInfo) -> bool {
     matches!(info.addr(), redis::ConnectionAddr::TcpTls { .. })
-}
-
-/// The program's choice, if it has made one.
-#[cfg(feature = "tls")]
-fn provider() -> &'static Arc<CryptoProvider> {
-    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    CryptoProvider::get_default().expect("one is installed")
-}
-
-#[cfg(feature = "tls")]
-fn unusable(error: impl std::fmt::Display) -> Error {
-    Error::Setting(format!("the TLS certificates: {error}"))
-}
-
-#[cfg(feature = "sentinel")]
-fn plain_client(info: ConnectionInfo) -> Result<Client, Error> {
-    Client::open(info).map_err(|error| Error::Url(error.to_string()))
 }

@@ -20,9 +20,10 @@ use tokio::sync::Notify;
 
 use self::breakers::Breakers;
 use self::layout::Layout;
-use super::Tls;
-use super::connection::{NoReply, decode, patience};
+use super::connection::{CommandResult, NoReply, decode};
+use super::{Tls, error, node_timeout};
 use crate::Error;
+use crate::base::store_error::StoreErrorKind;
 use crate::base::time::Instant;
 use crate::store::StoreError;
 
@@ -38,7 +39,7 @@ pub(crate) fn client(
     // Enough retries to follow a moving slot, and too few to keep calls waiting for a dead node.
     let builder = ClusterClient::builder(nodes.iter().cloned())
         .tcp_settings(TcpSettings::default().set_nodelay(true))
-        .connection_timeout(patience(timeout))
+        .connection_timeout(node_timeout(timeout))
         .response_timeout(timeout)
         .retries(4)
         .min_retry_wait(2)
@@ -68,7 +69,7 @@ impl Nodes {
     ) -> Result<(Self, Layout), StoreError> {
         let connection = client.get_async_connection().await;
         let mut nodes = Self {
-            connection: connection.map_err(|error| error.to_string())?,
+            connection: connection.map_err(|cause| error::from_client(&cause))?,
             timeout,
             breakers: Arc::default(),
             doubt: Arc::default(),
@@ -78,15 +79,15 @@ impl Nodes {
         Ok((nodes, layout))
     }
 
-    pub(super) async fn send(&self, commands: &[Cmd]) -> Vec<Result<Value, NoReply>> {
+    pub(super) async fn send(&self, commands: &[Cmd]) -> Vec<CommandResult> {
         join_all(commands.iter().map(|command| self.send_one(command))).await
     }
 
-    async fn send_one(&self, command: &Cmd) -> Result<Value, NoReply> {
+    async fn send_one(&self, command: &Cmd) -> CommandResult {
         let (breaker, sent) = (self.breakers.of(command), Instant::now());
         if breaker.is_some_and(|breaker| !breaker.admits(sent)) {
             self.doubt.notify_one();
-            return Err(NoReply::Node("a node of the cluster is not answering".into()));
+            return Err(NoReply::Node(unreachable("a node of the cluster is not answering")));
         }
         let mut connection = self.connection.clone();
         let reply = self.timed(connection.req_packed_command(command)).await;
@@ -98,20 +99,20 @@ impl Nodes {
         reply
     }
 
-    pub(super) async fn send_to(&self, route: RoutingInfo, command: Cmd) -> Result<Value, NoReply> {
+    pub(super) async fn send_to(&self, route: RoutingInfo, command: Cmd) -> CommandResult {
         let mut connection = self.connection.clone();
         self.timed(connection.route_command(command, route)).await
     }
 
     /// Succeeds if any primary answers, so that losing one does not look like losing all.
-    pub(super) async fn ping(&self) -> Result<Value, NoReply> {
+    pub(super) async fn ping(&self) -> CommandResult {
         self.send_to(any_primary(), redis::cmd("PING")).await
     }
 
     pub(super) async fn layout(&self) -> Result<Layout, StoreError> {
         let command = redis::cmd("CLUSTER").arg("SLOTS").take();
         let ranges: Vec<_> = decode(self.send_to(any_primary(), command).await)?;
-        Layout::parse(&ranges).ok_or_else(|| "the cluster's layout cannot be read".into())
+        Layout::parse(&ranges).ok_or_else(error::unexpected_reply)
     }
 
     /// A route to each primary of `layout`.
@@ -136,7 +137,7 @@ impl Nodes {
             // a command is redirected there. Sooner or later a random key is.
             let key = [prefix, &rand::random::<[u8; 2]>()].concat();
             _ = self.send_one(&Cmd::exists(key)).await;
-            return Err("a primary of the cluster cannot be reached".into());
+            return Err(unreachable("a primary of the cluster cannot be reached"));
         }
         Ok(routes)
     }
@@ -147,16 +148,13 @@ impl Nodes {
             self.doubt.notified().await;
             let current = self.layout().await;
             if current.is_ok_and(|current| current.primaries() != layout.primaries()) {
-                return "the cluster has replaced a node".into();
+                return unreachable("the cluster has replaced a node");
             }
             tokio::time::sleep(RECHECK).await;
         }
     }
 
-    async fn timed(
-        &self,
-        request: impl Future<Output = RedisResult<Value>>,
-    ) -> Result<Value, NoReply> {
+    async fn timed(&self, request: impl Future<Output = RedisResult<Value>>) -> CommandResult {
         if let Ok(reply) = tokio::time::timeout(self.timeout, request).await {
             return reply.or_else(refusal);
         }
@@ -170,16 +168,20 @@ fn any_primary() -> RoutingInfo {
     RoutingInfo::MultiNode((MultipleNodeRoutingInfo::AllMasters, first_answer))
 }
 
+fn unreachable(message: impl Into<Arc<str>>) -> StoreError {
+    StoreError::new(StoreErrorKind::Unreachable, message)
+}
+
 /// This client reports some of the server's refusals as errors.
-fn refusal(error: RedisError) -> Result<Value, NoReply> {
-    let fault: StoreError = error.to_string().into();
+fn refusal(cause: RedisError) -> CommandResult {
+    let error = error::from_client(&cause);
     // The same code with another text means only that one slot has no node.
-    if error.code() == Some("CLUSTERDOWN") && fault.to_string().contains("cluster is down") {
-        return Err(NoReply::Broken(fault));
+    if cause.code() == Some("CLUSTERDOWN") && error.to_string().contains("cluster is down") {
+        return Err(NoReply::Broken(error));
     }
-    if let Some((node, _)) = error.redirect_node() {
-        return Err(NoReply::Node(format!("{node}: the node cannot be reached").into()));
+    if let Some((node, _)) = cause.redirect_node() {
+        return Err(NoReply::Node(unreachable(format!("{node}: the node cannot be reached"))));
     }
-    let refusal = error.into_server_errors().and_then(|errors| errors.first().cloned());
-    refusal.map(|(_, refusal)| Value::ServerError(refusal)).ok_or(NoReply::Node(fault))
+    let refusal = cause.into_server_errors().and_then(|errors| errors.first().cloned());
+    refusal.map(|(_, refusal)| Value::ServerError(refusal)).ok_or(NoReply::Node(error))
 }

@@ -3,7 +3,7 @@ local call, try, type = redis.call, redis.pcall, type
 -- Passes on a reply from `try`, with nil in place of the one error that is expected.
 local function tolerate(code, reply)
   if type(reply) ~= 'table' or not reply.err then return reply end
-  if not string.find(reply.err, code, 1, true) then error(reply) end
+  if not string.find(reply.err, code, 1, true) then error(reply.err, 0) end
 end
 
 -- The string at a key up to the index `last`, or ''.

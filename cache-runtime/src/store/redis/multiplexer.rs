@@ -1,0 +1,139 @@
+//! The loop that serves one connection. It sends the queued steps as fast as Redis answers them,
+//! sends the heartbeats, and gives the connection up when it stops answering.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::task::{coop, yield_now};
+
+use super::dispatcher::{Dispatcher, Health, is_about_commands};
+use super::error;
+use super::queue::{Queue, Request, Size};
+use crate::base::time::Instant;
+use crate::store::StoreError;
+
+/// Enough to fill a link. What is in flight cannot be overtaken, so the rest stays in the queue.
+const IN_FLIGHT: Size = Size { steps: 1024, bytes: 4 << 20 };
+/// A socket takes this much at once, even if the other end is not reading.
+const SOCKET_BYTES: usize = 32 << 10;
+/// Timeouts in a row after which the connection is given up.
+const STRIKES: u32 = 3;
+/// Servers and firewalls close idle connections.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
+/// Serves until the queue is closed and empty, or the connection fails.
+pub(super) async fn serve(queue: &Queue, dispatcher: &Dispatcher<'_>) -> Result<(), StoreError> {
+    let Dispatcher { connection, lease, .. } = dispatcher;
+    // On a cluster each call travels alone, so that a slow node delays only its own keys.
+    let requests_per_trip = if connection.is_cluster() { 1 } else { usize::MAX };
+    let (mut trips, mut large_reads) = (FuturesUnordered::new(), FuturesUnordered::new());
+    let (mut heartbeats, mut probes) = (FuturesUnordered::new(), FuturesUnordered::new());
+    let (mut in_flight, mut strikes) = (Size::default(), Strikes::new());
+    let mut closed = pin!(connection.closed());
+    let mut heartbeat_wanted = pin!(lease.heartbeat_wanted());
+    let mut keep_alive = pin!(tokio::time::sleep(KEEP_ALIVE));
+    loop {
+        let health = tokio::select! {
+            biased;
+            Some(health) = heartbeats.next() => health,
+            Some((size, (health, partial_replies))) = trips.next() => {
+                in_flight = in_flight - size;
+                large_reads.extend(Vec::into_iter(partial_replies).map(|it| dispatcher.complete(it)));
+                health
+            }
+            Some(()) = large_reads.next() => continue,
+            Some(probed) = probes.next() => match probed {
+                Ok(()) => continue,
+                Err(error) => Health::Broken(error),
+            },
+            () = &mut closed => Health::Broken(error::closed()),
+            () = &mut heartbeat_wanted => {
+                heartbeat_wanted.set(lease.heartbeat_wanted());
+                heartbeats.push(dispatcher.heartbeat());
+                continue;
+            }
+            () = &mut keep_alive => {
+                keep_alive.as_mut().reset(Instant::now() + KEEP_ALIVE);
+                lease.want_heartbeat();
+                continue;
+            }
+            requests = queue.pop(requests_per_trip), if in_flight.fits(IN_FLIGHT) => {
+                let Some(mut requests) = requests else { break };
+                requests.retain_mut(Request::keep_wanted_steps);
+                if requests.is_empty() {
+                    continue;
+                }
+                let size = requests.iter().map(Request::size).sum();
+                in_flight = in_flight + size;
+                // Elsewhere a script may have to be sent again, or the socket may be full. Only
+                // the reply then shows that the steps have left.
+                let is_written_at_once = connection.tracks() && in_flight.bytes <= SOCKET_BYTES;
+                let unwritten: Vec<_> = requests
+                    .iter_mut()
+                    .filter_map(|request| request.unwritten.take_if(|_| is_written_at_once))
+                    .collect();
+                trips.push(begin(dispatcher.run(requests)).map(move |ended| (size, ended)));
+                if !unwritten.is_empty() {
+                    // The client's task is on this thread and is now ready. It writes and flushes
+                    // whatever it has been handed before this task resumes.
+                    yield_now().await;
+                }
+                continue;
+            }
+        };
+        // A heartbeat tells a bad or slow key from a bad server.
+        match health {
+            Health::Good => strikes.count = 0,
+            Health::Broken(error) => return Err(error),
+            Health::Silent { sent } => {
+                if strikes.add(sent)? {
+                    lease.want_heartbeat();
+                }
+            }
+            Health::Suspect(kind) => {
+                lease.want_heartbeat();
+                if is_about_commands(kind) && probes.is_empty() {
+                    probes.push(dispatcher.probe_again());
+                }
+            }
+        }
+    }
+    while trips.next().await.is_some() {}
+    Ok(())
+}
+
+/// Runs a round trip until it has handed its commands to the client, so that they are written in
+/// the order of the queue. Tokio's budget could otherwise hold one back and let the next pass.
+fn begin<F: Future>(trip: F) -> impl Future<Output = F::Output> {
+    let mut trip = Box::pin(trip);
+    let ended = coop::unconstrained(&mut trip).now_or_never();
+    async move {
+        match ended {
+            Some(output) => output,
+            None => trip.await,
+        }
+    }
+}
+
+/// The timeouts since the last reply.
+struct Strikes {
+    count: u32,
+    latest: Instant,
+}
+
+impl Strikes {
+    fn new() -> Self {
+        Self { count: 0, latest: Instant::now() }
+    }
+
+    /// Returns whether the timeout counted. Round trips that were in flight together count once.
+    fn add(&mut self, sent: Instant) -> Result<bool, StoreError> {
+        let is_new = sent >= self.latest;
+        if is_new {
+            *self = Self { count: self.count + 1, latest: Instant::now() };
+        }
+        if self.count < STRIKES { Ok(is_new) } else { Err(StoreError::timed_out()) }
+    }
+}
