@@ -101,12 +101,12 @@ async fn save_shop(db: &Database, id: Id) {
     db.update();
 }
 
-#[cached(key = "item:<id>", ttl = TTL)]
+#[cached(key = "item:<id>", shared, ttl = TTL)]
 async fn shop(db: &Database, id: Id) -> Row {
     db.load(id).await
 }
 
-#[cached(key = "item:<id>", ttl = TTL, local = false)]
+#[cached(key = "item:<id>", shared, ttl = TTL, local = false)]
 async fn remote_shop(db: &Database, id: Id) -> Row {
     db.load(id).await
 }
@@ -121,27 +121,27 @@ async fn best_match(db: &Database, search: &Search) -> Row {
     db.load(search.page).await
 }
 
-#[cached(key = "item:<id>", ttl = TTL)]
+#[cached(key = "item:<id>", shared, ttl = TTL)]
 async fn shared_shop(db: &Database, id: Id) -> Arc<Row> {
     db.load(id).await
 }
 
-#[cached(key = "sold:<id>", ttl = TTL)]
+#[cached(key = "sold:<id>", shared, ttl = TTL)]
 async fn counter(db: &Database, id: Id) -> Counter {
     db.load(id).await
 }
 
-#[cached(key = "sold:<id>", ttl = TTL, local = false)]
+#[cached(key = "sold:<id>", shared, ttl = TTL, local = false)]
 async fn remote_counter(db: &Database, id: Id) -> Counter {
     db.load(id).await
 }
 
-#[cached(key = "list:<id>", ttl = TTL)]
+#[cached(key = "list:<id>", shared, ttl = TTL)]
 async fn list(db: &Database, id: Id) -> Vec<Row> {
     db.load(id).await
 }
 
-#[cached(key = "list:<id>", ttl = TTL, local = false)]
+#[cached(key = "list:<id>", shared, ttl = TTL, local = false)]
 async fn remote_list(db: &Database, id: Id) -> Vec<Row> {
     db.load(id).await
 }

@@ -38,7 +38,7 @@ pub fn arguments(model: &Model) -> impl Iterator<Item = &Input> {
     model.function.inputs.iter().filter(move |input| {
         !model.function.is_spelled_as_data(input)
             && Some(&input.name) != ids
-            && (model.function.is_handle(input) || !model.is_rendered(input))
+            && (model.function.has_handle_name(input) || !model.is_rendered(input))
     })
 }
 
@@ -47,6 +47,9 @@ fn fields(model: &Model) -> Vec<Candidate> {
     let is_exclusive = receiver.is_some_and(|own| types::is_mutable_reference(&own.ty));
     let mut found = Vec::new();
     for read in model.body_reads.iter().filter(|read| read.place.root == "self") {
+        if read.place.is_method() {
+            continue;
+        }
         for (at, name) in read.place.fields.iter().enumerate() {
             let last_word = name.rsplit('_').next().unwrap_or(name);
             let is_transaction = matches!(last_word, "tx" | "txn" | "transaction");

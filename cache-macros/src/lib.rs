@@ -9,6 +9,8 @@ mod check;
 mod expand;
 mod function;
 mod handles;
+mod inputs;
+mod mock;
 mod model;
 mod options;
 mod place;
@@ -47,6 +49,9 @@ pub fn key(input: TokenStream) -> TokenStream {
 
 fn apply(attribute: Attribute, options: TokenStream, function: TokenStream) -> TokenStream {
     let function = proc_macro2::TokenStream::from(function);
+    if let Some(mock) = mock::pass(attribute, &function) {
+        return mock.into();
+    }
     let expansion = Model::parse(attribute, options.into(), function.clone())
         .and_then(|model| check::check(&model).and_then(|()| expand::expand(&model)));
     // The function stays, so that its callers add no errors and an editor still knows it. Only the

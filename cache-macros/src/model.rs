@@ -107,7 +107,8 @@ impl Model {
         let places = |placeholder: &Placeholder| match self.source(&placeholder.place.root) {
             Some(Source::With(binding)) => reads::in_expr(&binding.value)
                 .into_iter()
-                .filter(|read| !read.trusted)
+                // `self.label(7)` or `label(self)` may well show only a part of `self`.
+                .filter(|read| !read.place.is_whole_self() || Place::of(&binding.value).is_some())
                 .map(|read| read.place)
                 .collect(),
             _ => vec![placeholder.place.clone()],
@@ -141,6 +142,11 @@ impl Model {
         let source = Place::of(&self.options.each.as_ref()?.source)?;
         let input = self.function.input(&source.root)?;
         source.fields.is_empty().then_some(input)
+    }
+
+    /// Whether the body gives an executor away, and so can run only once.
+    pub fn is_used_up(&self, input: &Input) -> bool {
+        self.function.is_single_use(input) && reads::moves(&self.function.body, &input.ident)
     }
 
     /// Whether the cache holds `Option<Row>` where the user's closures expect the row.

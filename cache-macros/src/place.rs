@@ -46,6 +46,16 @@ impl Place {
         self
     }
 
+    /// The result of `self.name()`. It is written like a field, so that a key which has it
+    /// accounts for it.
+    pub fn method(self, name: &Ident) -> Self {
+        self.field(format!("{}()", name.unraw()), name.span())
+    }
+
+    pub fn is_method(&self) -> bool {
+        self.fields.last().is_some_and(|name| name.ends_with("()"))
+    }
+
     /// The place that its first `fields` name.
     pub fn prefix(&self, fields: usize) -> Self {
         Self { fields: self.fields[..fields].to_vec(), ..self.clone() }

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use crate::expansion::{Declaration, Role};
+use crate::key::{Role, Usage};
 
 /// Checks the templates of all annotated functions in the program against each other.
 ///
-/// Call it from a test in a crate that links all of them. Functions that use the very same
-/// template, such as a single and a batch form, are taken to share entries on purpose.
+/// Call it from a test in a crate that links all of them.
 ///
 /// # Errors
 ///
 /// Lists each key of an `#[evict]` or `#[put]` that matches no `#[cached]` key, each evicted tag
-/// that nothing attaches, and each pair of `#[cached]` templates that can give the same key.
+/// that nothing attaches, each pair of `#[cached]` templates that can give the same key, and each
+/// pair of single-key functions that have one template and do not both say `shared`.
 ///
 /// ```
 /// use cache_runtime::testing::check_keys;
@@ -31,16 +31,17 @@ use crate::expansion::{Declaration, Role};
 /// assert!(problems.to_string().contains("`shops:<id>`"));
 /// ```
 pub fn check_keys() -> Result<(), KeyProblems> {
-    let cached = templates(Role::CachedKey);
+    let cached = templates(&[Role::SingleKey, Role::BatchKey]);
     let mut problems = Vec::new();
     for (at, first) in cached.iter().enumerate() {
-        let rivals = cached[at + 1..].iter().filter(|other| first.meets(other));
+        problems.extend(first.clashes());
+        let rivals = cached[at + 1..].iter().filter(|other| first.collides_with(other));
         problems.extend(rivals.map(|second| format!("{first} and {second} can give the same key")));
     }
-    for key in unmatched(Role::WrittenKey, &cached) {
+    for key in unmatched(&[Role::EvictedKey, Role::PutKey], &cached) {
         problems.push(format!("the key {key} matches no #[cached] key"));
     }
-    for tag in unmatched(Role::EvictedTag, &templates(Role::AttachedTag)) {
+    for tag in unmatched(&[Role::EvictedTag], &templates(&[Role::AttachedTag])) {
         problems.push(format!("the tag {tag} is attached to nothing"));
     }
     if problems.is_empty() { Ok(()) } else { Err(KeyProblems(problems)) }
@@ -58,129 +59,59 @@ impl fmt::Debug for KeyProblems {
     }
 }
 
-#[derive(Default)]
+/// One text, and the functions that use it.
 struct Template {
     text: &'static str,
-    /// Several where functions give the same placeholder different types.
-    patterns: BTreeSet<&'static str>,
-    functions: BTreeSet<String>,
+    usages: Vec<Usage>,
 }
 
 impl Template {
-    fn meets(&self, other: &Self) -> bool {
-        let mut patterns = self.patterns.iter();
-        patterns.any(|own| other.patterns.iter().any(|theirs| overlap(own, theirs)))
+    fn pairs<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (Usage, Usage)> + 'a {
+        self.usages.iter().flat_map(|&own| other.usages.iter().map(move |&theirs| (own, theirs)))
+    }
+
+    fn collides_with(&self, other: &Self) -> bool {
+        self.pairs(other).any(|(own, theirs)| {
+            let is_intended = own.function.is_shared && theirs.function.is_shared;
+            own.overlaps(theirs) && !(is_intended && own.is_same_template(theirs))
+        })
+    }
+
+    fn clashes(&self) -> BTreeSet<String> {
+        let clashing = self.pairs(self).filter(|&(own, theirs)| own.clashes_with(theirs));
+        let problems = clashing.map(|(own, theirs)| {
+            let mut names = [own.function.name(), theirs.function.name()];
+            names.sort();
+            format!(
+                "{} both have the key `{}`; change one, or add `shared` to both",
+                names.join(" and "),
+                self.text
+            )
+        });
+        problems.collect()
     }
 }
 
 impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let functions: Vec<&str> = self.functions.iter().map(String::as_str).collect();
-        write!(f, "`{}` ({})", self.text, functions.join(", "))
+        let names: BTreeSet<_> = self.usages.iter().map(|usage| usage.function.name()).collect();
+        write!(f, "`{}` ({})", self.text, Vec::from_iter(names).join(", "))
     }
 }
 
-fn templates(role: Role) -> Vec<Template> {
-    let mut by_text = BTreeMap::<_, Template>::new();
-    for declared in inventory::iter::<Declaration> {
-        for &(_, text, pattern) in declared.templates.iter().filter(|(own, ..)| *own == role) {
-            let template = by_text.entry(text).or_default();
-            template.text = text;
-            template.patterns.insert(pattern);
-            let function = format!("{}::{}", declared.module, declared.function);
-            template.functions.insert(function);
-        }
+fn templates(roles: &[Role]) -> Vec<Template> {
+    let mut by_text = BTreeMap::<_, Vec<_>>::new();
+    for usage in Usage::all(roles) {
+        by_text.entry(usage.template.text).or_default().push(usage);
     }
-    by_text.into_values().collect()
+    by_text.into_iter().map(|(text, usages)| Template { text, usages }).collect()
 }
 
-fn unmatched(role: Role, known: &[Template]) -> Vec<Template> {
-    let mut templates = templates(role);
-    templates.retain(|template| !known.iter().any(|other| template.meets(other)));
+fn unmatched(roles: &[Role], known: &[Template]) -> Vec<Template> {
+    let mut templates = templates(roles);
+    templates.retain(|template| {
+        let mut pairs = known.iter().flat_map(|other| template.pairs(other));
+        !pairs.any(|(own, theirs)| own.overlaps(theirs))
+    });
     templates
-}
-
-/// Whether two patterns can render the same text. A value never holds a `:`, and at most one
-/// placeholder stands between two of them, so the segments can be compared one by one.
-fn overlap(left: &str, right: &str) -> bool {
-    let (left, right) = (left.split(':'), right.split(':'));
-    left.clone().count() == right.clone().count()
-        && left.zip(right).all(|(left, right)| match (Hole::find(left), Hole::find(right)) {
-            (None, None) => left == right,
-            (Some(hole), None) => hole.renders(right),
-            (None, Some(hole)) => hole.renders(left),
-            (Some(left), Some(right)) => left.meets(&right),
-        })
-}
-
-/// A placeholder with the literal text around it.
-struct Hole<'a> {
-    before: &'a str,
-    kind: &'a str,
-    after: &'a str,
-}
-
-impl<'a> Hole<'a> {
-    fn find(segment: &'a str) -> Option<Self> {
-        let (before, rest) = segment.split_once('%')?;
-        let (kind, after) = rest.split_at_checked(1)?;
-        Some(Self { before, kind, after })
-    }
-
-    fn renders(&self, text: &str) -> bool {
-        let value = text.strip_prefix(self.before);
-        let value = value.and_then(|rest| rest.strip_suffix(self.after));
-        value.is_some_and(|value| match self.kind {
-            "d" => value.parse::<i128>().is_ok(),
-            _ => self.can_hold(value) && self.kind != "h",
-        })
-    }
-
-    fn can_hold(&self, text: &str) -> bool {
-        match self.kind {
-            "d" => text.chars().all(|c| c.is_ascii_digit() || c == '-'),
-            "h" => text.is_empty(),
-            _ => !text.contains(['{', '}']),
-        }
-    }
-
-    /// Where one has more literal text than the other, the other's value must supply it.
-    fn meets(&self, other: &Self) -> bool {
-        let starts =
-            |a: &Self, b: &Self| b.before.strip_prefix(a.before).is_some_and(|x| a.can_hold(x));
-        let ends =
-            |a: &Self, b: &Self| b.after.strip_suffix(a.after).is_some_and(|x| a.can_hold(x));
-        (self.kind == "h") == (other.kind == "h")
-            && (starts(self, other) || starts(other, self))
-            && (ends(self, other) || ends(other, self))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::overlap;
-
-    #[test]
-    fn patterns_overlap_when_some_values_make_them_equal() {
-        let cases = [
-            ("user:%d", "user:%s", true),
-            ("user:%s", "user:all", true),
-            ("user:%d", "user:7", true),
-            ("user:%s", "user:v%d", true),
-            ("%s:shop", "all:%s", true),
-            ("user:%h", "user:%h", true),
-            ("user:%d", "user:all", false),
-            ("user:%d", "user:v%d", false),
-            ("user:%d", "users:%d", false),
-            ("user:%s", "user:%s:posts", false),
-            ("user:%s.json", "user:%s.xml", false),
-            ("user:%s", "user:{%s}", false),
-            ("user:%h", "user:%s", false),
-            ("user:%h", "user:", false),
-        ];
-        for (left, right, expected) in cases {
-            assert_eq!(overlap(left, right), expected, "{left} and {right}");
-            assert_eq!(overlap(right, left), expected, "{right} and {left}");
-        }
-    }
 }

@@ -15,12 +15,12 @@ pub const KNOWN: Range<u64> = 0..200;
 /// Rows for tests to insert. Far more than the cache samples, so a hidden one cannot be missed.
 pub const NEW: Range<u64> = ABSENT..ABSENT + 200;
 
-#[cached(key = "shop:<id>", bloom = SHOPS, ttl = LONG)]
+#[cached(key = "shop:<id>", shared, bloom = SHOPS, ttl = LONG)]
 pub async fn shop(db: &Db, id: u64) -> Found {
     db.load(id).await
 }
 
-#[cached(key = "shop:<id>", each(id in ids), bloom = SHOPS, ttl = LONG)]
+#[cached(key = "shop:<id>", shared, each(id in ids), bloom = SHOPS, ttl = LONG)]
 pub async fn shops(db: &Db, ids: &[u64]) -> Many {
     db.load_many(ids).await
 }

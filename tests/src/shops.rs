@@ -21,17 +21,17 @@ pub const PAST_THE_WINDOW: Duration = WINDOW.saturating_mul(2);
 pub type Saved = Result<Shop, Failure>;
 pub type Many = Result<HashMap<u64, Shop>, Failure>;
 
-#[cached(key = "shop:<id>", ttl = LONG, wait = LONG)]
+#[cached(key = "shop:<id>", shared, ttl = LONG, wait = LONG)]
 pub async fn shop(db: &Db, id: u64) -> Found {
     db.load(id).await
 }
 
-#[cached(key = "shop:<id>", ttl = LONG, local = false)]
+#[cached(key = "shop:<id>", shared, ttl = LONG, local = false)]
 pub async fn remote_shop(db: &Db, id: u64) -> Found {
     db.load(id).await
 }
 
-#[cached(key = "shop:<id>", each(id in ids), ttl = LONG, wait = LONG)]
+#[cached(key = "shop:<id>", shared, each(id in ids), ttl = LONG, wait = LONG)]
 pub async fn shops(db: &Db, ids: &[u64]) -> Many {
     db.load_many(ids).await
 }
@@ -41,13 +41,13 @@ pub async fn save_shop(db: &Db, id: u64) -> Saved {
     db.save(id).await
 }
 
-#[put(key = "shop:<id>", ttl = LONG)]
+#[put(key = "shop:<id>", shared, ttl = LONG)]
 pub async fn put_shop(db: &Db, id: u64) -> Saved {
     db.save(id).await
 }
 
 /// Shops 0 to 99 are in city 0, and so on.
-#[cached(key = "listed:<id>", tags = ["city:<city>"], with(city = id / 100), ttl = LONG, wait = LONG)]
+#[cached(key = "listed:<id>", shared, tags = ["city:<city>"], with(city = id / 100), ttl = LONG, wait = LONG)]
 pub async fn listed_shop(db: &Db, id: u64) -> Found {
     db.load(id).await
 }

@@ -13,7 +13,7 @@ use crate::report::{Goal, Line, Unit};
 use crate::resident::peak_growth;
 use crate::traffic::{Traffic, seconds};
 
-#[cached(key = "item:<id>", each(id in ids, by = |row| row.id), ttl = TTL)]
+#[cached(key = "item:<id>", shared, each(id in ids, by = |row| row.id), ttl = TTL)]
 async fn shops(db: &Database, ids: &[Id]) -> Vec<Row> {
     db.load_all(ids).await
 }

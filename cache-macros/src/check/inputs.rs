@@ -2,57 +2,49 @@
 
 use syn::{Error, Result};
 
-use crate::function::{Input, is_handle_name};
 use crate::model::Model;
 use crate::place::Place;
-use crate::suggest;
+use crate::{inputs, suggest};
 
 pub fn check(model: &Model) -> Result<()> {
     skips(model)?;
-    let keys = model.options.keys.iter();
-    let mut listed: Vec<Place> = keys.flat_map(|key| model.places_in(key)).collect();
-    listed.extend(model.options.skip.iter().cloned());
-    listed.extend(model.batch_ids().map(|ids| Place::variable(&ids.ident)));
-
-    let mut inputs = model.function.inputs.iter();
-    match inputs.find_map(|input| unlisted(model, input, &listed)) {
-        Some(place) => Err(left_out(&place, &listed)),
+    match inputs::unlisted(model).into_iter().find(|input| !input.is_handle) {
+        Some(input) => Err(Error::new(input.place.span, explain(model, &input.place))),
         None => Ok(()),
     }
 }
 
-/// The input, or a part of it that the body reads, if nothing in `listed` accounts for it.
-fn unlisted(model: &Model, input: &Input, listed: &[Place]) -> Option<Place> {
-    let is_self = input.name == "self";
-    let is_named = listed.iter().any(|place| place.root == input.name);
-    if model.function.is_handle(input) && !is_named {
-        return None;
+/// What is wrong with leaving out `place`, and the line that fixes it.
+fn explain(model: &Model, place: &Place) -> String {
+    if place.is_whole_self() || place.is_method() {
+        return explain_self(model, place);
     }
-    if !(is_named || is_self || input.name.starts_with('_')) {
-        return Some(Place::variable(&input.ident));
-    }
-    let is_handle = |place: &Place| match &*place.fields {
-        [] => model.function.is_handle(input),
-        fields => is_self && fields.iter().any(|name| is_handle_name(name)),
-    };
-    let reads = model.body_reads.iter().filter(|read| !read.trusted);
-    reads
-        .map(|read| &read.place)
-        .filter(|place| place.root == input.name && !is_handle(place))
-        .find(|place| !listed.iter().any(|listed| listed.contains(place)))
-        .cloned()
-}
-
-fn left_out(place: &Place, listed: &[Place]) -> Error {
-    let problem = match listed.iter().find(|part| place.contains(part)) {
+    let problem = match inputs::listed(model).iter().find(|part| place.contains(part)) {
         Some(part) => format!("the body uses all of `{place}`, not only `{part}`"),
         None => format!("`{place}` is not in the key"),
     };
-    let message = format!(
+    format!(
         "{problem}, so calls that differ in it would share one value\n\
          add `<{place}>` to the key, or `skip({place})` if the result does not depend on it"
-    );
-    Error::new(place.span, message)
+    )
+}
+
+fn explain_self(model: &Model, place: &Place) -> String {
+    let skipped = model.options.skip.iter().filter(|place| place.root != "self");
+    let skip: Vec<_> = skipped.map(Place::to_string).chain(["self".to_owned()]).collect();
+    let otherwise =
+        format!("put the fields that matter in the key and add `skip({})`", skip.join(", "));
+    let key = &model.options.keys[0].text;
+    match place.fields.last().map(|method| method.trim_end_matches("()")) {
+        Some(name) => format!(
+            "`{place}` can read any field of `self`, so calls that differ in one would share \
+             one value\nwrite `key = \"{key}:<{name}>\", with({name} = {place})`, or {otherwise}"
+        ),
+        None => format!(
+            "this can read any field of `self`, so calls that differ in one would share one value\n\
+             write `key = \"{key}:<self>\"`, or {otherwise}"
+        ),
+    }
 }
 
 fn skips(model: &Model) -> Result<()> {

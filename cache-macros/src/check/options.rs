@@ -13,9 +13,11 @@ pub fn check(model: &Model) -> Result<()> {
     bloom(&model.options)?;
     closures(model)?;
     autocommit(model)?;
+    opaque_value(model)?;
     match (model.attribute, &model.options.each) {
         (Attribute::Cached, each) => {
             contradictions(&model.options)?;
+            recursion(model)?;
             each.iter().try_for_each(|each| batch(model, each))
         }
         (_, Some(Each { by: Some(by), .. })) => Err(Error::new_spanned(
@@ -67,6 +69,19 @@ fn contradictions(options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// The refresh needs the future to be `Send`, which the compiler cannot prove of one that holds
+/// itself.
+fn recursion(model: &Model) -> Result<()> {
+    match model.function.recursive_call().filter(|_| model.options.refreshes_in_background()) {
+        Some(call) => Err(Error::new(
+            call,
+            "a background refresh cannot run an `async fn` that calls itself; \
+             add `refresh = \"inline\"`, or put `#[async_recursion]` above `#[cached]`",
+        )),
+        None => Ok(()),
+    }
+}
+
 fn bloom(options: &Options) -> Result<()> {
     let member = options.keys.first().and_then(|k| k.placeholders().next());
     match (&options.bloom, member) {
@@ -90,6 +105,16 @@ fn autocommit(model: &Model) -> Result<()> {
         input.name
     );
     Err(Error::new(option.span(), message))
+}
+
+fn opaque_value(model: &Model) -> Result<()> {
+    let value = model.function.value_type();
+    if model.attribute == Attribute::Evict || !matches!(types::bare(value), Type::ImplTrait(_)) {
+        return Ok(());
+    }
+    let message = "an `impl Trait` cannot be cached; \
+                   move the attribute to a function that returns the data in a type with a name";
+    Err(Error::new_spanned(value, message))
 }
 
 /// These outlive the call, in a background refresh, so they are plain function pointers.
@@ -137,6 +162,14 @@ fn batch(model: &Model, each: &Each) -> Result<()> {
             "the body is given only the ids that missed, and this type cannot be built from them; \
              take a slice, a `Vec` or a set",
         ));
+    }
+    if let Some(handle) = model.inputs_of_body().find(|input| model.is_used_up(input)) {
+        let message = format!(
+            "a batch's body may run more than once, but a query uses up `{}`; \
+             add `+ Copy` to its bounds, which admits a pool, or take a `&mut` connection",
+            handle.name
+        );
+        return Err(Error::new(handle.ident.span(), message));
     }
     if model.is_rendered(ids) {
         let message = format!(

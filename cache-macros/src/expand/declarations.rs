@@ -1,4 +1,4 @@
-//! Registers a function's templates for `testing::check_keys`.
+//! Registers a function's templates, so that the runtime can compare them with all others.
 
 use proc_macro2::TokenStream;
 
@@ -7,27 +7,39 @@ use crate::model::{Model, Source};
 use crate::options::Attribute;
 use crate::template::{Piece, Placeholder, Template};
 
+/// Defines `__DECLARATION`, whose first template is the key.
 pub fn expand(model: &Model) -> TokenStream {
     let (key_role, tag_role) = match model.attribute {
-        Attribute::Cached => (code!(CachedKey), code!(AttachedTag)),
-        Attribute::Put => (code!(WrittenKey), code!(AttachedTag)),
-        Attribute::Evict => (code!(WrittenKey), code!(EvictedTag)),
+        Attribute::Cached if model.options.each.is_some() => (code!(BatchKey), code!(AttachedTag)),
+        Attribute::Cached => (code!(SingleKey), code!(AttachedTag)),
+        Attribute::Put => (code!(PutKey), code!(AttachedTag)),
+        Attribute::Evict => (code!(EvictedKey), code!(EvictedTag)),
     };
     let keys = model.options.keys.iter().map(|key| (key, &key_role));
     let tags = model.options.tags.iter().map(|tag| (tag, &tag_role));
     let templates = keys.chain(tags).map(|(template, role)| {
         let (text, pattern) = (&template.text, pattern(model, template));
-        code!((::cache_runtime::__private::Role::#role, #text, #pattern))
-    });
-    let name = model.function.name().to_string();
-    code! {
-        ::cache_runtime::__private::submit! {
-            ::cache_runtime::__private::Declaration {
-                module: ::core::module_path!(),
-                function: #name,
-                templates: &[#(#templates),*],
+        code! {
+            ::cache_runtime::__private::Template {
+                role: ::cache_runtime::__private::Role::#role,
+                text: #text,
+                pattern: #pattern,
             }
         }
+    });
+    let is_shared = model.options.shared;
+    code! {
+        static __DECLARATION: ::cache_runtime::__private::Declaration =
+            ::cache_runtime::__private::Declaration {
+                probe: __probe,
+                line: ::core::line!(),
+                is_shared: #is_shared,
+                templates: &[#(#templates),*],
+            };
+        fn __probe() -> &'static str {
+            ::core::any::type_name_of_val(&__probe)
+        }
+        ::cache_runtime::__private::submit!(&__DECLARATION);
     }
 }
 

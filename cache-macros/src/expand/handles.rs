@@ -4,6 +4,7 @@ use proc_macro2::TokenStream;
 
 use super::keys;
 use crate::handles::{self, Candidate};
+use crate::inputs::{self, Unlisted};
 use crate::model::Model;
 use crate::place::Place;
 
@@ -19,6 +20,27 @@ pub fn collector(model: &Model) -> Option<TokenStream> {
         }
     });
     (!candidates.is_empty()).then(|| code!(|__handles| { #(#additions)* }))
+}
+
+/// Statements that do not compile if an input that passes as a handle is plain data.
+pub fn assertions(model: &Model) -> TokenStream {
+    let mut handles = inputs::unlisted(model);
+    // A method's type is not known without calling it.
+    handles.retain(|handle| !handle.place.is_method());
+    let is_first = |&(at, handle): &(usize, &Unlisted)| {
+        !handles[..at].iter().any(|seen| seen.place == handle.place && seen.conditions.is_empty())
+    };
+    let handles = handles.iter().enumerate().filter(is_first);
+    handles.map(|(_, handle)| assertion(model, handle)).collect()
+}
+
+fn assertion(model: &Model, Unlisted { place, conditions, .. }: &Unlisted) -> TokenStream {
+    let (value, kind) = (value(model, place), kind(model, place));
+    code_at! { place.span =>
+        #(#conditions)*
+        #[allow(clippy::used_underscore_binding)]
+        let () = ::cache_runtime::__private::assert_handle(&#value, #kind);
+    }
 }
 
 /// The runtime's `Data` or `Handle`.

@@ -7,12 +7,13 @@ use syn::{Ident, Index};
 
 use crate::function::types;
 use crate::model::{Model, Phase, Source};
-use crate::options::Binding;
+use crate::options::{Attribute, Binding};
 use crate::place::Place;
 use crate::template::{Piece, Placeholder, Template};
 
+/// An empty key that may be evicted.
 pub fn empty() -> TokenStream {
-    code!(<::cache_runtime::Key as ::core::default::Default>::default())
+    code!(::cache_runtime::Key::for_writing())
 }
 
 /// Appends `template` to the key `target`; `part` gives the method call for each placeholder.
@@ -95,10 +96,12 @@ pub fn bindings(model: &Model, phase: Phase) -> TokenStream {
 
 /// Declares an empty `__key`, and `__tags`.
 pub fn declare_entry(model: &Model) -> TokenStream {
-    let (empty, count) = (empty(), model.options.tags.len());
-    let tags = std::iter::repeat_n(&empty, count);
+    let for_reading = code!(<::cache_runtime::Key as ::core::default::Default>::default());
+    let key = if model.attribute == Attribute::Cached { for_reading.clone() } else { empty() };
+    let count = model.options.tags.len();
+    let tags = std::iter::repeat_n(&for_reading, count);
     code! {
-        let mut __key = #empty;
+        let mut __key = #key;
         let mut __tags: [::cache_runtime::Key; #count] = [#(#tags),*];
     }
 }
@@ -110,7 +113,17 @@ pub fn fill_entry(model: &Model) -> TokenStream {
     let keys = keys.map(|key| render(&code!(__key), key, part));
     let tags = model.options.tags.iter().enumerate();
     let tags = tags.map(|(at, tag)| render(&code!(__tags[#at]), tag, part));
-    keys.chain(tags).collect()
+    let placeholders = model.options.keys.iter().flat_map(Template::placeholders);
+    keys.chain(placeholders.map(|p| push_unserialized(model, p))).chain(tags).collect()
+}
+
+fn push_unserialized(model: &Model, placeholder: &Placeholder) -> TokenStream {
+    let value = value(model, placeholder);
+    code_at! { placeholder.place.span =>
+        __key.push_unserialized(
+            ::cache_runtime::__private::Argument::of(&#value).unserialized(&#value),
+        );
+    }
 }
 
 /// The `Option<Member>` that the Bloom filter is asked about: the first key's values.
@@ -118,7 +131,12 @@ pub fn member(model: &Model) -> TokenStream {
     let (Some(_), Some(key)) = (&model.options.bloom, model.options.keys.first()) else {
         return code!(::core::option::Option::None);
     };
-    // Parentheses around a single value are no tuple.
+    let values = values(model, key);
+    code_at!(key.span => ::cache_runtime::__private::Member::of(#values))
+}
+
+/// A reference to the tuple of the key's values. Parentheses around a single one are no tuple.
+pub fn values(model: &Model, key: &Template) -> TokenStream {
     let values = key.placeholders().map(|p| value(model, p));
-    code_at!(key.span => ::cache_runtime::__private::Member::of(&(#(&#values),*)))
+    code_at!(key.span => &(#(&#values),*))
 }

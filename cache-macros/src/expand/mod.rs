@@ -43,9 +43,12 @@ pub fn expand(model: &Model) -> Result<TokenStream> {
         (Attribute::Evict | Attribute::Put, _) => write::expand(model),
     };
     let declarations = declarations::expand(model);
+    let is_read = model.attribute == Attribute::Cached;
+    let assertions = is_read.then(|| handles::assertions(model));
     let form = form::expand(model);
     Ok(model.function.with_body(code! {
         #declarations
+        #assertions
         let __form = #form;
         #call
     }))

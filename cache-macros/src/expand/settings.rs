@@ -32,17 +32,21 @@ pub fn storing(model: &Model, stored: &TokenStream) -> TokenStream {
     ];
     let new = code_at!(at => new(#template, __instance.fingerprint, __same, #ttl));
     let storing = build("Storing", &new, settings, at);
+    let value = model.function.value_type();
+    let is_like_response = types::name(value)
+        .is_some_and(|name| matches!(&*name, "Json" | "Html" | "Response" | "HttpResponse"));
+    let assertion = is_like_response
+        .then(|| code_at!(at => ::cache_runtime::__private::assert_not_response(__same);));
     code_at! { at =>
         let __same = #stored.same();
+        #assertion
         let __instance = {
             static __SITE: ::cache_runtime::__private::Site =
-                ::cache_runtime::__private::Site::new(&[#(#handles),*]);
-            fn __probe() {}
+                ::cache_runtime::__private::Site::new(&[#(#handles),*], &__DECLARATION);
             __SITE.instance(
                 __same,
                 #version,
                 ::core::any::type_name_of_val(&|| ()),
-                ::core::any::type_name_of_val(&__probe),
             )
         };
         let __storing = #storing;

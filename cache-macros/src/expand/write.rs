@@ -44,9 +44,9 @@ pub fn expand(model: &Model) -> TokenStream {
     );
     let (body, empty) = (body::pinned(model), keys::empty());
     let run = if stores {
-        code_at!(at => __write.put(__storing, (&__key, &__tags), __holder, __body, #late))
+        code_at!(at => __write.put(__storing, (&__key, &__tags), __holder, __body, #late).await)
     } else {
-        code!(__write.evict(__holder, __body, #late))
+        code!(__write.evict(__holder, __body, #late).await)
     };
     code! {
         #storing
@@ -63,7 +63,7 @@ pub fn expand(model: &Model) -> TokenStream {
         };
         let __body = #body;
         let __holder = ::cache_runtime::__private::ErrorsOf::new(&__body).holder();
-        let __outcome = #run.await;
+        let __outcome = #run;
         __form.restore(__outcome)
     }
 }
@@ -129,8 +129,13 @@ impl<'a> Targets<'a> {
             }
         }
         if let (Some(filter), Some(key)) = (&options.bloom, options.keys.first().filter(is_due)) {
-            let (filter, member) = (settings::filter(filter), self.member(key));
-            code.extend(code!(__targets.member(#filter, #member);));
+            let (filter, members) = (settings::filter(filter), self.members(key));
+            code.extend(code! {
+                let __members = #members;
+                for __member in __members.unwrap_or_default() {
+                    __targets.member(#filter, ::core::option::Option::Some(__member));
+                }
+            });
         }
         code
     }
@@ -148,9 +153,10 @@ impl<'a> Targets<'a> {
         }}
     }
 
-    fn member(&mut self, key: &Template) -> TokenStream {
+    fn members(&mut self, key: &Template) -> TokenStream {
         if !key.placeholders().any(|part| self.is_early(key, part)) {
-            return keys::member(self.model);
+            let values = keys::values(self.model, key);
+            return code_at!(key.span => ::cache_runtime::__private::Member::spellings(#values));
         }
         let empty = keys::empty();
         let parts = key.placeholders().map(|placeholder| {
@@ -162,7 +168,7 @@ impl<'a> Targets<'a> {
         code! {{
             let mut __name = #empty;
             #parts
-            ::cache_runtime::__private::member_of_parts(&__name)
+            ::cache_runtime::__private::members_of_parts(&__name)
         }}
     }
 

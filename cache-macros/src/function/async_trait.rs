@@ -18,12 +18,12 @@ use syn::{Block, Expr, FnArg, Ident, ItemFn, Local, Pat, Result, Stmt, Type};
 
 use super::rename;
 
+pub fn has_rewritten(item: &ItemFn) -> bool {
+    item.sig.generics.lifetimes().any(|param| param.lifetime.ident == "async_trait")
+}
+
 /// The output and the body as the user wrote them; `arguments` get their patterns back.
 pub fn recover(item: &mut ItemFn, arguments: &mut [FnArg]) -> Option<Result<(Type, Block)>> {
-    let mut lifetimes = item.sig.generics.lifetimes();
-    lifetimes.find(|param| param.lifetime.ident == "async_trait")?;
-    drop(lifetimes);
-
     let mut original = None;
     visit_until_body(item, |local| {
         if let Some((output, body)) = body_of(local) {

@@ -2,7 +2,9 @@
 
 mod async_trait;
 mod handles;
+mod recursion;
 mod rename;
+mod returned_future;
 pub mod types;
 
 use proc_macro2::TokenStream;
@@ -15,7 +17,7 @@ use syn::{
     ReturnType, Signature, Stmt, Token, TraitItemFn, Type, parse_quote, parse_quote_spanned,
 };
 
-pub use self::handles::is_handle_name;
+pub use self::handles::{is_handle_member, is_handle_name};
 pub use self::rename::rename;
 use crate::options::Attribute;
 
@@ -57,16 +59,23 @@ impl Function {
                 ReturnType::Default => parse_quote_spanned!(item.sig.ident.span()=> ()),
             };
             (output, (*item.block).clone())
-        } else if let Some(original) = async_trait::recover(&mut item, &mut arguments) {
-            original?
+        } else if async_trait::has_rewritten(&item) {
+            let original = async_trait::recover(&mut item, &mut arguments);
+            original.unwrap_or_else(|| Err(not_async(attribute, &item.sig)))?
+        } else if let Some(output) = returned_future::output(&item)
+            && let Some(body) = returned_future::body(&mut item)
+        {
+            (output, body.clone())
         } else {
             return Err(not_async(attribute, &item.sig));
         };
         Ok(Self { item, inputs: arguments.iter().flat_map(inputs).collect(), output, body })
     }
 
-    pub fn name(&self) -> &Ident {
-        &self.item.sig.ident
+    /// The output, or what its `Result` holds, as far as the way it is written tells.
+    pub fn value_type(&self) -> &Type {
+        let is_result = types::name(&self.output).is_some_and(|name| name.ends_with("Result"));
+        types::element(&self.output).filter(|_| is_result).unwrap_or(&self.output)
     }
 
     pub fn input(&self, name: &str) -> Option<&Input> {
@@ -76,10 +85,13 @@ impl Function {
     /// The function as it was given, but for its body.
     pub fn with_body(&self, statements: TokenStream) -> TokenStream {
         let mut item = self.item.clone();
+        let replacement = vec![Stmt::Expr(Expr::Verbatim(statements.clone()), None)];
         if item.sig.asyncness.is_some() {
-            item.block.stmts = vec![Stmt::Expr(Expr::Verbatim(statements), None)];
-        } else {
+            item.block.stmts = replacement;
+        } else if async_trait::has_rewritten(&item) {
             async_trait::replace_body(&mut item, statements);
+        } else if let Some(body) = returned_future::body(&mut item) {
+            body.stmts = replacement;
         }
         item.into_token_stream()
     }
@@ -88,7 +100,7 @@ impl Function {
 fn not_async(attribute: Attribute, signature: &Signature) -> Error {
     let mut words = types::words(&signature.output).into_iter();
     let fix = if words.any(|word| word.to_string().ends_with("Future")) {
-        "add `async`, and return the future's output in place of the future"
+        "add `async` and return the future's output, or make the whole body one `async move` block"
     } else {
         "add `async`"
     };

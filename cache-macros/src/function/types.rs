@@ -6,7 +6,7 @@ use syn::visit::{self, Visit};
 use syn::visit_mut::{self, VisitMut};
 use syn::{
     GenericArgument, Lifetime, ParenthesizedGenericArguments, PathArguments, PathSegment, Type,
-    TypeImplTrait, TypeReference, parse_quote,
+    TypeImplTrait, TypeParamBound, TypeReference, parse_quote,
 };
 
 /// Without parentheses, or the invisible group around a `$ty`.
@@ -55,11 +55,29 @@ pub fn element(ty: &Type) -> Option<&Type> {
     if let Type::Slice(slice) = bare(ty) {
         return Some(&slice.elem);
     }
-    let PathArguments::AngleBracketed(arguments) = &last_segment(ty)?.arguments else {
+    first_argument(last_segment(ty)?)
+}
+
+/// `T`, for `Name<'a, T, U>`.
+pub fn first_argument(segment: &PathSegment) -> Option<&Type> {
+    let PathArguments::AngleBracketed(arguments) = &segment.arguments else {
         return None;
     };
     arguments.args.iter().find_map(|argument| match argument {
         GenericArgument::Type(element) => Some(element),
+        _ => None,
+    })
+}
+
+/// The traits of `impl A + b::B` or `dyn A + b::B`, without their paths.
+pub fn bounds(ty: &Type) -> impl Iterator<Item = &PathSegment> {
+    let bounds = match bare(ty) {
+        Type::ImplTrait(ty) => Some(&ty.bounds),
+        Type::TraitObject(ty) => Some(&ty.bounds),
+        _ => None,
+    };
+    bounds.into_iter().flatten().filter_map(|bound| match bound {
+        TypeParamBound::Trait(bound) => bound.path.segments.last(),
         _ => None,
     })
 }

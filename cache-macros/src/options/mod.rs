@@ -33,7 +33,7 @@ impl Attribute {
     fn options(self) -> Vec<&'static str> {
         const NAMING: &[&str] = &["key", "tags", "with", "bloom", "cache"];
         const STORING: &[&str] =
-            &["ttl", "jitter", "strategy", "empty_ttl", "stale", "store_if", "version"];
+            &["ttl", "jitter", "strategy", "empty_ttl", "stale", "store_if", "version", "shared"];
         const LOADING: &[&str] = &["skip", "not_found", "stale_if", "refresh", "wait", "local"];
         match self {
             Self::Cached => [NAMING, STORING, LOADING, &["each"]].concat(),
@@ -59,6 +59,7 @@ pub struct Options {
     pub inline: bool,
     pub remote_only: bool,
     pub autocommit: bool,
+    pub shared: bool,
     pub not_found: Option<Expr>,
     pub stale_if: Option<Expr>,
     pub store_if: Option<Expr>,
@@ -131,6 +132,7 @@ impl Options {
             "refresh" => self.inline = values::choice(name, meta, ["background", "inline"])? == 1,
             "local" => self.remote_only = !value::<LitBool>(meta)?.value,
             "autocommit" => self.autocommit = values::flag(name, meta)?,
+            "shared" => self.shared = values::flag(name, meta)?,
             "not_found" => self.not_found = Some(value(meta)?),
             "stale_if" => self.stale_if = Some(value(meta)?),
             "store_if" => self.store_if = Some(value(meta)?),

@@ -16,9 +16,7 @@ pub fn reads(tokens: TokenStream) -> Vec<Read> {
             TokenTree::Group(group) => found.extend(reads(group.stream())),
             TokenTree::Literal(literal) => found.extend(format_captures(literal)),
             TokenTree::Ident(name) if is_variable(before, after) => {
-                let place = with_fields(Place::variable(name), after);
-                let trusted = place.is_whole_self();
-                found.push(Read::new(place, trusted));
+                found.push(read(Place::variable(name), after));
             }
             TokenTree::Ident(_) | TokenTree::Punct(_) => {}
         }
@@ -43,6 +41,19 @@ fn is_variable(before: &[TokenTree], after: &[TokenTree]) -> bool {
     let is_label = matches!(after, [TokenTree::Punct(sign), ..]
         if sign.as_char() == '=' && sign.spacing() == Spacing::Alone);
     !(is_field || is_in_path || is_label)
+}
+
+fn read(variable: Place, after: &[TokenTree]) -> Read {
+    match after {
+        [dot, TokenTree::Ident(method), TokenTree::Group(arguments), ..]
+            if variable.is_whole_self()
+                && is(Some(dot), '.')
+                && arguments.delimiter() == Delimiter::Parenthesis =>
+        {
+            Read::of_method(variable, method, arguments.stream().is_empty())
+        }
+        _ => Read::new(with_fields(variable, after), false),
+    }
 }
 
 fn with_fields(mut place: Place, mut rest: &[TokenTree]) -> Place {

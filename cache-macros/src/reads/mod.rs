@@ -5,14 +5,16 @@ mod macros;
 use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
-use syn::{Arm, Attribute, Block, Expr, FieldValue, Item, Local, Macro, Pat, Stmt};
+use syn::{
+    Arm, Attribute, Block, Expr, ExprMethodCall, FieldValue, Ident, Item, Local, Macro, Pat, Stmt,
+};
 
-use crate::function::{bindings, conditions};
+use crate::function::{bindings, conditions, is_handle_member};
 use crate::place::Place;
 
 pub struct Read {
     pub place: Place,
-    /// It need not be in the key: `self` handed on to other code, or a field of a tracing span.
+    /// It need not be in the key: it is only dropped, or is a field of a tracing span.
     pub trusted: bool,
     /// The `#[cfg]`s of the code around it.
     pub conditions: Vec<Attribute>,
@@ -21,6 +23,13 @@ pub struct Read {
 impl Read {
     fn new(place: Place, trusted: bool) -> Self {
         Self { place, trusted, conditions: Vec::new() }
+    }
+
+    /// A method can read all of `self`. Without arguments it has one result, which a key may hold.
+    fn of_method(own: Place, name: &Ident, takes_nothing: bool) -> Self {
+        let is_handle = is_handle_member(&name.to_string());
+        let has_one_result = takes_nothing && name != "clone";
+        Self::new(if has_one_result || is_handle { own.method(name) } else { own }, false)
     }
 }
 
@@ -38,6 +47,31 @@ pub fn in_expr(expr: &Expr) -> Vec<Read> {
 
 pub fn mention(reads: &[Read], name: &str) -> bool {
     reads.iter().any(|read| read.place.root == name)
+}
+
+/// Whether `block` passes `variable` by value to a function, or to sqlx's `acquire` or `begin`.
+pub fn moves(block: &Block, variable: &Ident) -> bool {
+    struct Moves<'a>(&'a Ident, bool);
+
+    impl Visit<'_> for Moves<'_> {
+        fn visit_expr(&mut self, expr: &Expr) {
+            let is_it =
+                |expr: &Expr| matches!(expr, Expr::Path(path) if path.path.is_ident(self.0));
+            self.1 |= match expr {
+                Expr::Call(call) => call.args.iter().any(is_it),
+                Expr::MethodCall(call) => {
+                    let takes_self = call.method == "acquire" || call.method == "begin";
+                    call.args.iter().any(is_it) || (takes_self && is_it(&call.receiver))
+                }
+                _ => false,
+            };
+            visit::visit_expr(self, expr);
+        }
+    }
+
+    let mut moves = Moves(variable, false);
+    moves.visit_block(block);
+    moves.1
 }
 
 #[derive(Default)]
@@ -88,13 +122,12 @@ impl Reader {
         }
     }
 
-    fn hand_on<'a>(&mut self, arguments: impl IntoIterator<Item = &'a Expr>) {
-        for argument in arguments {
-            match Place::of(argument) {
-                Some(place) if place.is_whole_self() => self.record(place, true),
-                _ => self.visit_expr(argument),
-            }
+    fn call_method(&mut self, call: &ExprMethodCall) {
+        match Place::of(&call.receiver).filter(Place::is_whole_self) {
+            Some(own) => self.reads.push(Read::of_method(own, &call.method, call.args.is_empty())),
+            None => self.visit_expr(&call.receiver),
         }
+        call.args.iter().for_each(|argument| self.visit_expr(argument));
     }
 }
 
@@ -104,14 +137,7 @@ impl Visit<'_> for Reader {
             return self.record(place, false);
         }
         match expr {
-            Expr::Call(call) => {
-                self.visit_expr(&call.func);
-                self.hand_on(&call.args);
-            }
-            Expr::MethodCall(call) => {
-                self.hand_on([&*call.receiver]);
-                self.hand_on(&call.args);
-            }
+            Expr::MethodCall(call) => self.call_method(call),
             Expr::Closure(closure) => self.scoped(|reader| {
                 for pattern in &closure.inputs {
                     reader.bind(pattern);

@@ -109,8 +109,9 @@ impl Bloom {
     /// If there is no current cache, the id cannot be serialized, or Redis has not confirmed the
     /// insert, which then stays queued.
     pub async fn insert(&self, id: impl Serialize) -> Result<(), Error> {
-        let insert = self.0.update(Some(Member::of(&id).ok_or(Error::BadId)?));
-        Cache::current().ok_or(Error::NotInstalled)?.apply(vec![insert]).await
+        let members = Member::spellings(&id).ok_or(Error::BadId)?.into_iter();
+        let inserts = members.map(|member| self.0.update(Some(member))).collect();
+        Cache::current().ok_or(Error::NotInstalled)?.apply(inserts).await
     }
 }
 

@@ -30,6 +30,19 @@ impl Kind for Handle {
     const IS_DATA: bool = false;
 }
 
+#[diagnostic::on_unimplemented(
+    message = "this input is not in the key, so calls that differ in it would share one value",
+    label = "`{T}` is plain data, not a handle",
+    note = "add it to the key, or to `skip(..)` if the result does not depend on it"
+)]
+pub trait IsHandle<T: ?Sized> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: ?Sized> IsHandle<T> for Handle {}
+
+#[inline]
+pub fn assert_handle<T: ?Sized>(_input: &T, _kind: impl IsHandle<T>) {}
+
 type Of<T> = PhantomData<fn(&T)>;
 
 levels! {

@@ -5,13 +5,15 @@
 
 #![expect(clippy::unused_self, reason = "the receiver carries types that an expansion cannot name")]
 
-mod declaration;
+mod argument;
 mod form;
 mod generics;
 mod handles;
 mod input;
 mod levels;
 mod owned;
+mod owner;
+mod response;
 mod returned;
 mod rows;
 mod settings;
@@ -20,11 +22,13 @@ mod stored;
 
 pub use inventory::submit;
 
-pub use self::declaration::{Declaration, Role};
+pub use self::argument::Argument;
 pub use self::form::Returns;
 pub use self::handles::Handles;
-pub use self::input::{Handle, Input};
+pub use self::input::{Handle, Input, assert_handle};
 pub use self::owned::{Owned, owned_ids};
-pub use self::returned::{Returned, member_of_parts};
+pub use self::response::assert_not_response;
+pub use self::returned::{Returned, members_of_parts};
 pub use self::settings::{duration, store_row_if, ttl_of_row, ttl_of_value};
 pub use self::site::Site;
+pub use crate::key::{Declaration, Role, Template};

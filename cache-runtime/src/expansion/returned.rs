@@ -2,8 +2,6 @@
 
 use std::ops::Deref;
 
-use xxhash_rust::xxh3::xxh3_128;
-
 use crate::key::{Key, Member};
 
 /// The value that a write returned. An `Option` is looked into.
@@ -40,9 +38,9 @@ impl<'a, Row> ReturnedRow<'a, Row> {
     }
 }
 
-/// [`Member::of`] a tuple whose parts never exist together, as the body takes the arguments
-/// before there is a result. `parts` is their text, joined by `:`.
+/// [`Member::spellings`] of a tuple whose parts never exist together, as the body takes the
+/// arguments before there is a result. `parts` is their text, joined by `:`.
 #[must_use]
-pub fn member_of_parts(parts: &Key) -> Option<Member> {
-    parts.bytes().map(xxh3_128).map(Member)
+pub fn members_of_parts(parts: &Key) -> Option<Vec<Member>> {
+    Member::spellings_of_key(parts)
 }

@@ -8,14 +8,17 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::generics::Generics;
 use super::handles::Handles;
+use super::owner;
 use crate::call::Access;
 use crate::codec::{self, Same, Value};
+use crate::key::Declaration;
 
 /// The `static` of one annotated function. All instantiations of a generic function share it, so
 /// it holds a list, which only grows and is read without a lock.
 pub struct Site {
     /// For each generic parameter of the function, whether it is only the type of a handle.
     handles: &'static [bool],
+    declaration: &'static Declaration,
     first: OnceLock<Instance>,
 }
 
@@ -30,24 +33,18 @@ pub struct Instance {
 
 impl Site {
     #[must_use]
-    pub const fn new(handles: &'static [bool]) -> Self {
+    pub const fn new(handles: &'static [bool], declaration: &'static Declaration) -> Self {
         let first = OnceLock::new();
-        Self { handles, first }
+        Self { handles, declaration, first }
     }
 
-    /// `closure` and `probe` are the type names of a closure and of a `fn` inside the function.
+    /// `closure` is the type name of a closure inside the function.
     #[inline]
-    pub fn instance<V: Value>(
-        &self,
-        _: Same<V>,
-        version: u64,
-        closure: &'static str,
-        probe: &'static str,
-    ) -> &Instance {
+    pub fn instance<V: Value>(&self, _: Same<V>, version: u64, closure: &'static str) -> &Instance {
         let value = TypeId::of::<V>();
         match self.first.get() {
             Some(first) if first.is(closure, value) => first,
-            _ => self.find(value, codec::shape::<V>, version, closure, probe),
+            _ => self.find(value, codec::shape::<V>, version, closure),
         }
     }
 
@@ -57,12 +54,14 @@ impl Site {
         shape: fn() -> u64,
         version: u64,
         closure: &'static str,
-        probe: &'static str,
     ) -> &Instance {
         let new = || {
-            let generics = Generics::new(closure, probe, self.handles);
+            let probe = (self.declaration.probe)();
+            let mut names = Generics::new(closure, probe, self.handles).distinguishing;
+            let owner = owner::of(self.declaration);
+            names.extend(owner.as_deref());
             Instance {
-                fingerprint: fingerprint(shape(), version, &generics.distinguishing),
+                fingerprint: fingerprint(shape(), version, &names),
                 access: OnceLock::new(),
                 closure,
                 value,
@@ -91,11 +90,11 @@ impl Instance {
 }
 
 /// A stored format: a build that computes it differently misses on every older entry.
-fn fingerprint(shape: u64, version: u64, generics: &[&str]) -> u64 {
+fn fingerprint(shape: u64, version: u64, names: &[&str]) -> u64 {
     let mut hasher = Xxh3Default::new();
     hasher.update(&shape.to_le_bytes());
     hasher.update(&version.to_le_bytes());
-    for name in generics {
+    for name in names {
         hasher.update(name.as_bytes());
         hasher.update(&[0]);
     }

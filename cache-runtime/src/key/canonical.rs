@@ -13,10 +13,29 @@ use super::compound::{Compound, Order};
 use crate::codec::Stop;
 
 /// `None` if the value fails to serialize or nests too deep.
-pub(super) fn hash<T: Serialize + ?Sized>(value: &T) -> Option<blake3::Hash> {
+pub(super) fn hash<T: Serialize + ?Sized>(value: &T, form: ByteForm) -> Option<blake3::Hash> {
+    write(value, form).map(|out| blake3::hash(&out))
+}
+
+/// Whether serde writes the value as a variant of an enum, by its name.
+pub(super) fn is_variant<T: Serialize + ?Sized>(value: &T) -> bool {
+    write(value, ByteForm::AsGiven).is_some_and(|out| out.starts_with(&[Tag::Variant as u8]))
+}
+
+fn write<T: Serialize + ?Sized>(value: &T, form: ByteForm) -> Option<Vec<u8>> {
     let mut out = Vec::with_capacity(256);
-    Canonical::at(&mut out, 0).write(value).ok()?;
-    Some(blake3::hash(&out))
+    Canonical::at(&mut out, 0, form).write(value).ok()?;
+    Some(out)
+}
+
+/// How to write the bytes in a value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ByteForm {
+    AsGiven,
+    /// As `Bytes` does.
+    String,
+    /// As `Vec<u8>` and `[u8; N]` do.
+    List,
 }
 
 #[derive(Clone, Copy)]
@@ -42,12 +61,13 @@ pub(super) struct Canonical<'a> {
     /// How many `Some`s wrap this value. Only a `None` records it, so `Some(x)` hashes as `x`.
     somes: u8,
     type_name: &'static str,
+    form: ByteForm,
 }
 
 impl<'a> Canonical<'a> {
     #[inline]
-    pub(super) fn at(out: &'a mut Vec<u8>, depth: usize) -> Self {
-        Self { out, depth, somes: 0, type_name: "" }
+    pub(super) fn at(out: &'a mut Vec<u8>, depth: usize, form: ByteForm) -> Self {
+        Self { out, depth, somes: 0, type_name: "", form }
     }
 
     #[inline]
@@ -93,8 +113,13 @@ impl<'a> Canonical<'a> {
 
     #[inline]
     fn open(self, tag: Tag, order: Order) -> Compound<'a> {
+        let start = self.out.len();
         self.out.push(tag as u8);
-        Compound::new(self.out, self.depth, order)
+        let mut compound = Compound::new(self.out, self.depth, order, self.form);
+        if self.form == ByteForm::String && matches!((tag, order), (Tag::Sequence, Order::Kept)) {
+            compound.gather_bytes(start, self.type_name);
+        }
+        compound
     }
 }
 
@@ -161,7 +186,10 @@ impl<'a> Serializer for Canonical<'a> {
     }
 
     fn serialize_bytes(self, value: &[u8]) -> Result<(), Stop> {
-        self.scalar(Tag::Bytes, value)
+        match self.form {
+            ByteForm::List => self.collect_seq(value),
+            ByteForm::AsGiven | ByteForm::String => self.scalar(Tag::Bytes, value),
+        }
     }
 
     fn serialize_none(self) -> Result<(), Stop> {

@@ -1,12 +1,13 @@
 //! The entries of a collection or a struct in the canonical form, sorted where their order means
 //! nothing.
 
+use std::any::type_name;
 use std::ops::Range;
 
-use serde::ser::{self, Serialize};
+use serde::ser::{self, Serialize, Serializer};
 use smallvec::SmallVec;
 
-use super::canonical::{Canonical, Tag};
+use super::canonical::{ByteForm, Canonical, Tag};
 use crate::codec::Stop;
 
 /// Holds the fields of a usual struct without allocating.
@@ -42,17 +43,41 @@ pub(super) struct Compound<'a> {
     order: Order,
     /// Where in `out` each entry's key lies, if the entries are to be sorted.
     keys: Few<Range<usize>>,
+    form: ByteForm,
+    /// Set while this may be a list of bytes that is to become a byte string.
+    gathered: Option<Gathered>,
+}
+
+struct Gathered {
+    /// Where in `out` the list starts.
+    start: usize,
+    bytes: Vec<u8>,
+    /// An empty list has no item to show its type.
+    is_named_for_bytes: bool,
 }
 
 impl<'a> Compound<'a> {
-    pub(super) fn new(out: &'a mut Vec<u8>, depth: usize, order: Order) -> Self {
-        Self { out, depth, order, keys: Few::new() }
+    pub(super) fn new(out: &'a mut Vec<u8>, depth: usize, order: Order, form: ByteForm) -> Self {
+        Self { out, depth, order, keys: Few::new(), form, gathered: None }
+    }
+
+    /// Makes this list end as a byte string, if all its items are `u8`.
+    pub(super) fn gather_bytes(&mut self, start: usize, type_name: &str) {
+        let is_named_for_bytes = ["<u8>", "[u8"].iter().any(|name| type_name.contains(name));
+        self.gathered = Some(Gathered { start, bytes: Vec::new(), is_named_for_bytes });
     }
 
     /// Starts an entry. An item of a sequence is a key without a value.
     pub(super) fn key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Stop> {
         let start = self.out.len();
         self.value(key)?;
+        match &mut self.gathered {
+            // After its tag and its length, a `u8` is one byte, or none if it is 0.
+            Some(gathered) if type_name::<T>().trim_start_matches('&') == "u8" => {
+                gathered.bytes.push(self.out.get(start + 2).copied().unwrap_or(0));
+            }
+            _ => self.gathered = None,
+        }
         if self.order == Order::Sorted {
             self.keys.push(start..self.out.len());
         }
@@ -60,7 +85,7 @@ impl<'a> Compound<'a> {
     }
 
     fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Stop> {
-        Canonical::at(self.out, self.depth).write(value)
+        Canonical::at(self.out, self.depth, self.form).write(value)
     }
 
     pub(super) fn entry<K, V>(&mut self, key: &K, value: &V) -> Result<(), Stop>
@@ -88,8 +113,13 @@ impl<'a> Compound<'a> {
         self.out.drain(unsorted);
     }
 
-    #[expect(clippy::unnecessary_wraps, reason = "ends the serializer's methods")]
     pub(super) fn close(mut self) -> Result<(), Stop> {
+        if let Some(Gathered { start, bytes, is_named_for_bytes }) = self.gathered.take()
+            && (is_named_for_bytes || !bytes.is_empty())
+        {
+            self.out.truncate(start);
+            return Canonical::at(self.out, self.depth, self.form).serialize_bytes(&bytes);
+        }
         self.sort();
         self.out.push(Tag::End as u8);
         Ok(())

@@ -17,4 +17,15 @@ impl Member {
         key.push(value, Tuples::Join);
         key.bytes().map(xxh3_128).map(Self)
     }
+
+    /// What to insert, so that a reader finds `value` whichever byte type it has.
+    pub fn spellings<T: Serialize + ?Sized>(value: &T) -> Option<Vec<Self>> {
+        let mut key = Key::for_writing();
+        key.push(value, Tuples::Join);
+        Self::spellings_of_key(&key)
+    }
+
+    pub(crate) fn spellings_of_key(key: &Key) -> Option<Vec<Self>> {
+        key.bytes().map(|_| key.spellings().map(|text| Self(xxh3_128(&text))).collect())
+    }
 }

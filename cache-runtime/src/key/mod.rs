@@ -15,10 +15,14 @@
 
 mod canonical;
 mod compound;
+mod declaration;
 mod member;
+mod pattern;
 mod plain;
+mod spellings;
 #[cfg(test)]
 mod tests;
+mod unserialized;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -27,8 +31,14 @@ use std::hash::{Hash, Hasher};
 use serde::Serialize;
 use smallvec::SmallVec;
 
+use canonical::ByteForm;
+pub(crate) use declaration::Usage;
+pub use declaration::{Declaration, Role, Template};
 pub use member::Member;
 use plain::{Plain, Tuples};
+use spellings::Respelling;
+pub use unserialized::Unserialized;
+pub(crate) use unserialized::Views;
 
 use crate::codec::Stop;
 
@@ -43,7 +53,7 @@ type Text = SmallVec<[u8; 96]>;
 /// A cache key, without the cache's prefix.
 ///
 /// `key!` renders one from a template, as the attributes do. A string converts to a key as it is,
-/// without escaping.
+/// without escaping. Evicting it also evicts the keys that differ from it only by their escapes.
 ///
 /// ```
 /// use cache_runtime::Key;
@@ -57,6 +67,18 @@ pub struct Key {
     broken: bool,
     /// One [`Guise`] for each placeholder, as the digits of a number.
     guises: u64,
+    /// The [`Unserialized`] of its placeholders, or 0 if they have none.
+    unserialized: u64,
+    origin: Origin,
+}
+
+/// Where a key comes from, which decides how else a reader may have spelled it.
+#[derive(Clone, Default)]
+enum Origin {
+    #[default]
+    Read,
+    Write(Vec<Respelling>),
+    String,
 }
 
 /// Tells apart values that print alike. Integers, `bool`s and most text are `Usual`.
@@ -89,14 +111,34 @@ impl Key {
 
     /// Every stored key that an eviction of this one must reach.
     pub(crate) fn spellings(&self) -> impl Iterator<Item = Cow<'_, [u8]>> {
-        self.bytes().map(Cow::Borrowed).into_iter()
+        let others = match &self.origin {
+            _ if self.broken => Vec::new(),
+            Origin::Write(parts) if !parts.is_empty() => spellings::of_bytes(&self.text, parts),
+            Origin::String => spellings::of_string(&self.as_text()),
+            Origin::Read | Origin::Write(_) => Vec::new(),
+        };
+        self.bytes().map(Cow::Borrowed).into_iter().chain(others.into_iter().map(Cow::Owned))
     }
 
     /// The fingerprint for this key's entry. `7` and `"7"` are one key, so that evicting either
     /// evicts both, but in an untagged enum they are different arguments.
     #[inline]
     pub(crate) fn fingerprint(&self, of_function: u64) -> u64 {
-        of_function ^ self.guises
+        of_function ^ self.guises ^ self.unserialized
+    }
+
+    /// An empty key that also works out its other spellings, which a read need not pay for.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_writing() -> Self {
+        Self { origin: Origin::Write(Vec::new()), ..Self::default() }
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn push_unserialized(&mut self, Unserialized(digest): Unserialized) {
+        // Rotated, so that two placeholders can neither cancel out nor trade places.
+        self.unserialized = self.unserialized.rotate_left(1) ^ digest;
     }
 
     #[doc(hidden)]
@@ -113,22 +155,32 @@ impl Key {
 
     #[doc(hidden)]
     pub fn push_hashed<T: Serialize + ?Sized>(&mut self, value: &T) {
-        match canonical::hash(value) {
-            Some(hash) => {
-                self.push_text("%#");
-                let mut digits = [[0; 2]; blake3::OUT_LEN];
-                for (pair, byte) in digits.iter_mut().zip(hash.as_bytes()) {
-                    *pair = hex(*byte, b"0123456789abcdef");
-                }
-                self.text.extend_from_slice(digits.as_flattened());
+        let Some(hash) = canonical::hash(value, ByteForm::AsGiven) else {
+            self.broken = true;
+            return;
+        };
+        let start = self.text.len();
+        self.text.extend_from_slice(&hash_text(&hash));
+        if let Origin::Write(respellings) = &mut self.origin {
+            let forms = [ByteForm::String, ByteForm::List].into_iter();
+            let others = forms.filter_map(|form| canonical::hash(value, form));
+            let texts: Vec<_> = others.filter(|o| *o != hash).map(|o| hash_text(&o)).collect();
+            if !texts.is_empty() {
+                respellings.push(Respelling { part: start..self.text.len(), texts });
             }
-            None => self.broken = true,
         }
     }
 
     #[doc(hidden)]
     #[inline]
     pub fn push_key(&mut self, rendered: &Key) {
+        if let (Origin::Write(own), Origin::Write(theirs)) = (&mut self.origin, &rendered.origin) {
+            let offset = self.text.len();
+            own.extend(theirs.iter().map(|Respelling { part, texts }| Respelling {
+                part: part.start + offset..part.end + offset,
+                texts: texts.clone(),
+            }));
+        }
         self.text.extend_from_slice(&rendered.text);
         self.broken |= rendered.broken;
     }
@@ -147,6 +199,12 @@ impl Key {
     fn as_text(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(&self.text)
     }
+}
+
+fn hash_text(hash: &blake3::Hash) -> Text {
+    let mut text = Text::from_slice(b"%#");
+    text.extend_from_slice(hash.to_hex().as_bytes());
+    text
 }
 
 #[inline]
@@ -169,7 +227,7 @@ impl fmt::Debug for Key {
 
 impl From<&str> for Key {
     fn from(text: &str) -> Self {
-        Self { text: Text::from_slice(text.as_bytes()), ..Self::default() }
+        Self { text: Text::from_slice(text.as_bytes()), origin: Origin::String, ..Self::default() }
     }
 }
 

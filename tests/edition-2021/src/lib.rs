@@ -41,6 +41,7 @@ impl Prices {
         store_if = |cents| *cents > 0,
         tags = ["prices:<self.shop>"],
         bloom = PRICES,
+        skip(self.db),
         cache = self.cache,
     )]
     pub async fn price(&self, item: u32) -> Result<u64, Error> {
@@ -51,13 +52,13 @@ impl Prices {
     }
 
     /// A background refresh.
-    #[cached(key = "<self.shop>:total", ttl = "1m", strategy = "logical")]
+    #[cached(key = "<self.shop>:total", skip(self.db), ttl = "1m", strategy = "logical")]
     pub async fn total(&self) -> u64 {
         self.db.values().sum()
     }
 
     /// A batch.
-    #[cached(key = "<self.shop>:price:<item>", each(item in items), ttl = 30)]
+    #[cached(key = "<self.shop>:price:<item>", each(item in items), skip(self.db), ttl = 30)]
     pub async fn prices(&self, items: &[u32]) -> BTreeMap<u32, u64> {
         let priced = |item: &u32| Some((*item, *self.db.get(item)?));
         items.iter().filter_map(priced).collect()
@@ -67,6 +68,7 @@ impl Prices {
     #[cached(
         key = "<self.shop>:row:<item>",
         each(item in items, by = |row| row.0),
+        skip(self.db),
         ttl = 30,
         strategy = "logical",
     )]

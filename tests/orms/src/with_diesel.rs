@@ -56,7 +56,7 @@ impl Album {
         albums::table.count().get_result(conn).await
     }
 
-    #[cached(key = "track:<self.id>:<title>", tags = ["tracks:<self.id>"], ttl = 60)]
+    #[cached(key = "track:<self.id>:<title>", tags = ["tracks:<self.id>"], skip(self), ttl = 60)]
     async fn track(
         &self,
         conn: &mut AsyncSqliteConnection,

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use async_trait::async_trait;
-use cache_runtime::{cached, evict};
+use cache_runtime::{cached, evict, put};
 use sea_orm::{
     ActiveModelTrait, ColumnTrait, Condition, ConnectionTrait, Database, DatabaseConnection,
     DatabaseTransaction, DbErr, EntityTrait, PaginatorTrait, QueryFilter, Set, TransactionError,
@@ -162,14 +162,19 @@ impl Backend {
         row.update(transaction).await.map(drop)
     }
 
-    #[cached(key = "head-count", skip(transaction), ttl = 60)]
+    #[cached(key = "head-count", shared, ttl = 60)]
     async fn count_within(transaction: &DatabaseTransaction) -> Result<u64> {
         Ok(Members::find().count(transaction).await?)
     }
 
-    #[cached(key = "head-count", ttl = 60)]
+    #[cached(key = "head-count", shared, ttl = 60)]
     async fn count(db: &impl ConnectionTrait) -> Result<u64> {
         Ok(Members::find().count(db).await?)
+    }
+
+    #[put(key = "head-count", ttl = 60)]
+    async fn claim_count(_db: &impl ConnectionTrait, count: u64) -> u64 {
+        count
     }
 
     async fn new() -> Self {
@@ -236,6 +241,19 @@ async fn a_read_in_a_transaction_sees_its_rows_and_stores_none() {
         transaction.rollback().await.unwrap();
 
         assert_eq!(Backend::count(&backend.sql_pool).await.unwrap(), 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_generic_handle_is_a_pool_or_a_transaction_by_its_type() {
+    with_cache(async {
+        let backend = Backend::new().await;
+        Backend::claim_count(&backend.sql_pool, 40).await;
+        assert_eq!(Backend::count(&backend.sql_pool).await.unwrap(), 40);
+
+        let transaction = backend.sql_pool.begin().await.unwrap();
+        assert_eq!(Backend::count(&transaction).await.unwrap(), 1);
     })
     .await;
 }

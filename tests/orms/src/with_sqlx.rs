@@ -1,7 +1,7 @@
 //! Associated functions on row types, generic over the executor, with writes in the caller's
 //! transaction.
 
-use cache_runtime::{cached, evict, transaction};
+use cache_runtime::{cached, evict, put, transaction};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use sqlx::sqlite::SqlitePoolOptions;
@@ -33,7 +33,7 @@ impl Author {
         query.bind(id).fetch_optional(executor).await
     }
 
-    #[cached(key = "author:<id>", each(id in ids, by = |author| author.id), skip(exec), ttl = 60)]
+    #[cached(key = "author:<id>", each(id in ids, by = |author| author.id), ttl = 60)]
     async fn get_many<'c, E>(ids: Vec<AuthorId>, exec: E) -> Result<Vec<Author>, StoreError>
     where
         E: Executor<'c, Database = Sqlite> + Copy,
@@ -55,7 +55,7 @@ impl Author {
         query.bind(name).fetch_optional(executor).await
     }
 
-    #[cached(key = "token:<text:hash>", with(text = token.to_string()), skip(exec), ttl = 60)]
+    #[cached(key = "token:<text:hash>", with(text = token.to_string()), ttl = 60)]
     async fn by_token<'c, E, T: ToString>(token: T, exec: E) -> Result<Option<Self>, StoreError>
     where
         E: Executor<'c, Database = Sqlite>,
@@ -64,7 +64,7 @@ impl Author {
         Ok(query.bind(token.to_string()).fetch_optional(exec).await?)
     }
 
-    #[cached(key = "titles:<id>:<status>", tags = ["author:<id>"], skip(exec), ttl = 60)]
+    #[cached(key = "titles:<id>:<status>", tags = ["author:<id>"], ttl = 60)]
     async fn titles<'c, E>(id: AuthorId, status: &str, exec: E) -> sqlx::Result<Vec<String>>
     where
         E: Executor<'c, Database = Sqlite>,
@@ -78,6 +78,11 @@ impl Author {
         let mut connection = db.acquire().await?;
         let query = sqlx::query_scalar("SELECT count(*) FROM authors");
         query.fetch_one(&mut *connection).await
+    }
+
+    #[put(key = "authors", ttl = 60)]
+    async fn claim_count<'c>(_through: impl Acquire<'c, Database = Sqlite>, count: i64) -> i64 {
+        count
     }
 
     #[evict(key = "author:<self.id>", key = "authors")]
@@ -169,6 +174,22 @@ async fn writes_in_the_callers_transaction_evict() {
 
         assert!(Author::get(cy.id, &pool).await.unwrap().is_some());
         assert!(Author::titles(ADA, "published", &pool).await.unwrap().is_empty());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_generic_handle_is_a_pool_a_connection_or_a_transaction_by_its_type() {
+    with_cache(async {
+        let pool = database().await;
+        Author::claim_count(&pool, 40).await;
+        assert_eq!(Author::count(&pool).await.unwrap(), 40);
+
+        let mut tx = pool.begin().await.unwrap();
+        assert_eq!(Author::count(&mut tx).await.unwrap(), 2);
+        Author::claim_count(&mut *tx, 50).await;
+        tx.rollback().await.unwrap();
+        assert_eq!(Author::count(&pool).await.unwrap(), 2);
     })
     .await;
 }

@@ -20,12 +20,12 @@ fn by_id<C: FromIterator<(i64, Shop)>>(shops: Vec<Shop>) -> C {
     shops.into_iter().map(|shop| (shop.id, shop)).collect()
 }
 
-#[cached(key = "shop:<id>", ttl = 30)]
+#[cached(key = "batch:<id>", ttl = 30)]
 async fn single(db: &Db, id: i64) -> Option<Shop> {
     query(db, [&id]).await.pop()
 }
 
-#[cached(key = "shop:<id>", each(id in ids), ttl = 30)]
+#[cached(key = "batch:<id>", each(id in ids), ttl = 30)]
 async fn from_slice(db: &Db, ids: &[i64]) -> Result<HashMap<i64, Shop>, fmt::Error> {
     if ids.contains(&-1) {
         return Err(fmt::Error);
@@ -33,19 +33,19 @@ async fn from_slice(db: &Db, ids: &[i64]) -> Result<HashMap<i64, Shop>, fmt::Err
     Ok(by_id(query(db, ids).await))
 }
 
-#[cached(key = "shop:<id>", each(id in ids, by = |shop| shop.id), ttl = 30)]
+#[cached(key = "batch:<id>", each(id in ids, by = |shop| shop.id), ttl = 30)]
 async fn from_vec(db: &Db, mut ids: Vec<i64>) -> Vec<Shop> {
     ids.sort_unstable();
     query(db, &ids).await
 }
 
-#[cached(key = "shop:<id>", each(id in ids), ttl = 30)]
+#[cached(key = "batch:<id>", each(id in ids), ttl = 30)]
 #[expect(clippy::ptr_arg, reason = "this is the signature under test")]
 async fn from_vec_reference(db: &Db, ids: &Vec<i64>) -> BTreeMap<i64, Shop> {
     by_id(query(db, Vec::as_slice(ids)).await)
 }
 
-#[cached(key = "shop:<id>", each(id in ids), ttl = 30)]
+#[cached(key = "batch:<id>", each(id in ids), ttl = 30)]
 async fn from_set(conn: &mut Db, ids: &HashSet<i64>) -> BTreeMap<i64, Shop> {
     by_id(query(conn, ids).await)
 }

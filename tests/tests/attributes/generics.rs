@@ -67,7 +67,7 @@ impl<'c> Executor<'c> for &'c mut Transaction {
     }
 }
 
-#[cached(key = "count", ttl = 30)]
+#[cached(key = "count", shared, ttl = 30)]
 async fn by_parameter<'c, E>(executor: E) -> u32
 where
     E: Executor<'c>,
@@ -75,22 +75,22 @@ where
     executor.db().query().await
 }
 
-#[cached(key = "count", ttl = 30)]
+#[cached(key = "count", shared, ttl = 30)]
 async fn by_impl_trait(executor: impl Executor<'_>) -> u32 {
     executor.db().query().await
 }
 
-#[cached(key = "count", skip(first, second), ttl = 30)]
+#[cached(key = "count", shared, ttl = 30)]
 async fn by_bound<'c, E: Executor<'c>>(first: E, second: impl Executor<'_>) -> u32 {
     first.db().query().await + second.db().query().await
 }
 
-#[cached(key = "count", ttl = 30)]
+#[cached(key = "count", shared, ttl = 30)]
 async fn by_connection(conn: &mut Connection) -> u32 {
     conn.db().query().await
 }
 
-#[cached(key = "count", ttl = 30)]
+#[cached(key = "count", shared, ttl = 30)]
 async fn by_transaction(tx: &mut Transaction) -> u32 {
     tx.db().query().await
 }
@@ -112,7 +112,7 @@ impl<T> Table<T> {
         Self { db, row }
     }
 
-    #[cached(key = "count", ttl = 30)]
+    #[cached(key = "count", shared, ttl = 30)]
     async fn count(&self) -> u32 {
         self.db.query().await
     }
@@ -129,7 +129,7 @@ async fn rows<T>(repo: &Table<T>) -> u32 {
 }
 
 impl Connection {
-    #[cached(key = "count", ttl = 30)]
+    #[cached(key = "count", shared, ttl = 30)]
     async fn count(&self, db: &Db) -> u32 {
         db.query().await
     }

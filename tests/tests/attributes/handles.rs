@@ -1,6 +1,7 @@
 //! What a handle turns out to be decides whether a call may use the cache.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use cache_runtime::{cached, put};
 use serde::Serialize;
@@ -74,7 +75,60 @@ impl Session {
     }
 }
 
+#[cached(key = "spelled", ttl = 30)]
+async fn spelled(
+    db: &Db,
+    primary: &Arc<Pool>,
+    link: Option<&mut Connection>,
+    e: impl Executor + Copy,
+) -> u32 {
+    let _ = (primary, link, e);
+    db.query().await
+}
+
+#[cached(key = "in-memory", ttl = 30)]
+async fn in_memory(db: &[AtomicU32], repo: Option<&Arc<std::sync::Mutex<u32>>>) -> u32 {
+    db[0].fetch_add(1, Ordering::Relaxed) + repo.map_or(0, |repo| *repo.lock().unwrap())
+}
+
+struct Tenant<'a> {
+    db: &'a Db,
+    id: u8,
+}
+
+impl Tenant<'_> {
+    fn read_pool(&self) -> &Db {
+        self.db
+    }
+
+    fn schema(&self) -> String {
+        format!("tenant_{}", self.id)
+    }
+
+    #[cached(key = "invoice:<schema>", with(schema = self.schema()), ttl = 30)]
+    async fn invoice(&self) -> String {
+        self.read_pool().query().await;
+        format!("{} after {}", self.schema(), self.db.queries() + self.read_pool().queries())
+    }
+}
+
 tests! {
+    async fn a_handle_passes_by_its_type_under_any_name(db) {
+        db.assert_cached(async || spelled(db, &Arc::new(Pool), None, &Pool).await).await;
+    }
+
+    async fn shared_state_is_a_handle_although_it_serializes(_db) {
+        let rows = [AtomicU32::new(1)];
+        assert_eq!((in_memory(&rows, None).await, in_memory(&rows, None).await), (1, 1));
+    }
+
+    async fn a_method_passes_if_it_is_a_handle_or_its_result_is_in_the_key(db) {
+        for id in [1, 2] {
+            let invoice = db.assert_cached(async || Tenant { db, id }.invoice().await).await;
+            assert!(invoice.starts_with(&format!("tenant_{id}")));
+        }
+    }
+
     async fn a_put_stores_only_what_is_known_to_be_committed(_db) {
         put_generic(&Pool, 1).await;
         put_committed(&mut Connection, 2).await;

@@ -1,5 +1,6 @@
 //! The attributes on every kind of signature and with every option, over the memory store.
 
+mod arguments;
 mod batches;
 mod fixtures;
 mod futures;
@@ -7,8 +8,12 @@ mod generics;
 mod handles;
 mod keys;
 mod options;
+mod recursion;
 mod refresh;
+mod services;
+mod sharing;
 mod signatures;
+mod spellings;
 mod traits;
 mod writes;
 

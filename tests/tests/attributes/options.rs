@@ -31,6 +31,7 @@ enum Error {
 
 #[cached(
     key = "row:<id>",
+    shared,
     not_found = Error::NotFound,
     ttl = |shop| shop.id.unsigned_abs(),
     store_if = |shop| shop.id != 13,
@@ -45,7 +46,7 @@ async fn row(db: &Db, id: i64) -> Result<Shop, Error> {
     }
 }
 
-#[cached(key = "row:<id>", ttl = 30)]
+#[cached(key = "row:<id>", shared, ttl = 30)]
 async fn optional_row(db: &Db, id: i64) -> Option<Shop> {
     Some(db.shop(id).await)
 }
@@ -77,17 +78,17 @@ async fn fragile(db: &Db, failure: Option<Error>) -> Result<u32, Error> {
 
 const VERSION: u64 = 2;
 
-#[cached(key = "versioned", ttl = 30)]
+#[cached(key = "versioned", shared, ttl = 30)]
 async fn unversioned(db: &Db) -> u32 {
     db.query().await
 }
 
-#[cached(key = "versioned", ttl = 30, version = 2)]
+#[cached(key = "versioned", shared, ttl = 30, version = 2)]
 async fn second(db: &Db) -> u32 {
     db.query().await
 }
 
-#[cached(key = "versioned", ttl = 30, version = VERSION)]
+#[cached(key = "versioned", shared, ttl = 30, version = VERSION)]
 async fn second_again(db: &Db) -> u32 {
     db.query().await
 }
@@ -103,18 +104,18 @@ impl Service {
         Self { db: db.clone(), cache: Cache::memory(), patience: Duration::from_secs(10) }
     }
 
-    #[cached(key = "own", ttl = self.patience, wait = self.patience, jitter = 0, cache = self.cache)]
+    #[cached(key = "own", shared, ttl = self.patience, wait = self.patience, jitter = 0, cache = self.cache)]
     async fn borrowed(&self) -> u32 {
         self.db.query().await
     }
 
-    #[cached(key = "own", ttl = 30, cache = self.cache)]
+    #[cached(key = "own", shared, ttl = 30, cache = self.cache)]
     async fn owned(self: Arc<Self>) -> u32 {
         self.db.query().await
     }
 }
 
-#[cached(key = "own", ttl = 30, cache = cache)]
+#[cached(key = "own", shared, ttl = 30, cache = cache)]
 async fn with_cache(db: &Db, cache: &Cache) -> u32 {
     db.query().await
 }

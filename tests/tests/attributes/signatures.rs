@@ -123,7 +123,7 @@ impl Repo {
         (tenant, db.query().await)
     }
 
-    #[cached(key = "<self.tenant>:changed", ttl = 30)]
+    #[cached(key = "<self.tenant>:changed", skip(self), ttl = 30)]
     async fn changed(mut self) -> (u8, u32) {
         self.tenant += 1;
         self.shared().await

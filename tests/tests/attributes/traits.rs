@@ -56,7 +56,7 @@ trait Boxed: Sync {
     async fn close(&self, id: i64);
     async fn replace(&self, id: i64) -> Shop;
 
-    #[cached(key = "boxed:provided:<id>", ttl = 30)]
+    #[cached(key = "boxed:provided:<id>", skip(self), ttl = 30)]
     async fn provided(&self, id: i64) -> Result<u32, fmt::Error> {
         Ok(self.shop(id).await?.revision)
     }
@@ -65,7 +65,7 @@ trait Boxed: Sync {
 #[async_trait]
 impl Boxed for Repo {
     #[instrument(skip(self))]
-    #[cached(key = "<self.tenant>:shop:<id>", ttl = u64::from(self.tenant) * 30)]
+    #[cached(key = "<self.tenant>:outlet:<id>", ttl = u64::from(self.tenant) * 30)]
     async fn shop(&self, id: i64) -> Result<Shop, fmt::Error> {
         if id < 0 {
             return Err(fmt::Error);
@@ -87,18 +87,18 @@ impl Boxed for Repo {
         self.db.query().await
     }
 
-    #[cached(key = "<self.tenant>:shop:<id>", each(id in ids), ttl = 30)]
+    #[cached(key = "<self.tenant>:outlet:<id>", each(id in ids), ttl = 30)]
     async fn shops(&self, ids: &[i64]) -> HashMap<i64, Shop> {
         let revision = self.db.query().await;
         ids.iter().map(|&id| (id, Shop { id, revision })).collect()
     }
 
-    #[evict(key = "<self.tenant>:shop:<id>")]
+    #[evict(key = "<self.tenant>:outlet:<id>")]
     async fn close(&self, id: i64) {
         assert_eq!(id, 7);
     }
 
-    #[put(key = "<self.tenant>:shop:<id>", ttl = 30)]
+    #[put(key = "<self.tenant>:outlet:<id>", ttl = 30)]
     #[evict(key = "boxed:provided:<id>")]
     async fn replace(&self, id: i64) -> Shop {
         self.db.shop(id).await

@@ -62,7 +62,7 @@ async fn an_empty_list_loads_nothing(site: &Site) {
 }
 
 async fn by_returns_rows_in_the_order_asked(site: &Site) {
-    #[cached(key = "shop:<id>", each(id in ids, by = |shop| shop.id), ttl = LONG)]
+    #[cached(key = "shop:<id>", shared, each(id in ids, by = |shop| shop.id), ttl = LONG)]
     async fn ordered(db: &Db, ids: &[u64]) -> Result<Vec<Shop>, Failure> {
         Ok(db.load_many(ids).await?.into_values().collect())
     }
@@ -78,7 +78,7 @@ async fn by_returns_rows_in_the_order_asked(site: &Site) {
 }
 
 async fn rows_that_do_not_map_to_the_ids_are_returned_but_not_stored(site: &Site) {
-    #[cached(key = "shop:<id>", each(id in ids, by = |shop| shop.id), skip(extra), ttl = LONG)]
+    #[cached(key = "shop:<id>", shared, each(id in ids, by = |shop| shop.id), skip(extra), ttl = LONG)]
     async fn with_extra(db: &Db, ids: &[u64], extra: u64) -> Vec<Shop> {
         ids.iter().chain([&extra]).filter_map(|id| db.row(*id)).collect()
     }
@@ -95,6 +95,7 @@ async fn rows_that_do_not_map_to_the_ids_are_returned_but_not_stored(site: &Site
 async fn each_id_has_its_own_tags(site: &Site) {
     #[cached(
         key = "listed:<id>",
+        shared,
         each(id in ids),
         tags = ["city:<city>"],
         with(city = id / 100),
@@ -117,6 +118,7 @@ async fn each_id_has_its_own_tags(site: &Site) {
 async fn expired_rows_are_served_while_one_query_refreshes_them(site: &Site) {
     #[cached(
         key = "shop:<id>",
+        shared,
         each(id in ids),
         strategy = "logical",
         ttl = |shop| first_is_short(Some(shop)),
@@ -145,6 +147,7 @@ async fn expired_rows_are_served_while_one_query_refreshes_them(site: &Site) {
 async fn an_inline_batch_refreshes_expired_rows_with_the_cold_ones(site: &Site) {
     #[cached(
         key = "shop:<id>",
+        shared,
         each(id in ids),
         strategy = "logical",
         refresh = "inline",
@@ -163,7 +166,7 @@ async fn an_inline_batch_refreshes_expired_rows_with_the_cold_ones(site: &Site) 
 }
 
 async fn a_batch_inside_the_load_of_one_of_its_keys_does_not_deadlock(site: &Site) {
-    #[cached(key = "shop:<id>", ttl = LONG, wait = LONG)]
+    #[cached(key = "shop:<id>", shared, ttl = LONG, wait = LONG)]
     async fn with_neighbour(db: &Db, id: u64) -> Option<Shop> {
         shops(db, &[id, id + 1]).await.unwrap().remove(&id)
     }

@@ -46,7 +46,7 @@ async fn list(db: &Db, id: u64) -> Result<Vec<Shop>, Failure> {
 }
 
 async fn an_expired_value_is_loaded_again_in_every_process(site: &Site) {
-    #[cached(key = "shop:<id>", ttl = SHORT)]
+    #[cached(key = "shop:<id>", shared, ttl = SHORT)]
     async fn shop(db: &Db, id: u64) -> Found {
         db.load(id).await
     }
@@ -72,7 +72,7 @@ async fn an_empty_value_is_cached(site: &Site) {
 }
 
 async fn an_empty_value_expires_before_ttl(site: &Site) {
-    #[cached(key = "shop:<id>", ttl = LONG, empty_ttl = SHORT)]
+    #[cached(key = "shop:<id>", shared, ttl = LONG, empty_ttl = SHORT)]
     async fn shop(db: &Db, id: u64) -> Found {
         db.load(id).await
     }
@@ -192,7 +192,7 @@ async fn an_empty_collection_lives_for_empty_ttl() {
 
 #[tokio::test(start_paused = true)]
 async fn by_default_an_expired_value_is_kept_for_ten_times_ttl() {
-    #[cached(key = "shop:<id>", ttl = 10, jitter = 0, stale_if = |_| true)]
+    #[cached(key = "shop:<id>", shared, ttl = 10, jitter = 0, stale_if = |_| true)]
     async fn shop(db: &Db, id: u64) -> Found {
         db.load(id).await
     }

@@ -70,6 +70,7 @@ async fn every_caller_gets_its_own_error(site: &Site) {
 
 #[cached(
     key = "shop:<id>",
+    shared,
     ttl = |shop| first_is_short(shop.as_ref()),
     stale = LONG,
     stale_if = |_| true
@@ -94,6 +95,7 @@ async fn stale_if_serves_the_expired_value_while_loads_fail(site: &Site) {
 async fn stale_if_passes_on_other_errors(site: &Site) {
     #[cached(
         key = "shop:<id>",
+        shared,
         ttl = |shop| first_is_short(shop.as_ref()),
         stale = LONG,
         stale_if = |_| false

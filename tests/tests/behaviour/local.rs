@@ -48,7 +48,7 @@ async fn copies_stay_within_local_bytes(site: &Site) {
 async fn a_copy_expires_with_its_entry(site: &Site) {
     const TTL: Duration = Duration::from_millis(400);
 
-    #[cached(key = "shop:<id>", ttl = TTL, jitter = 0, stale_if = |_| true)]
+    #[cached(key = "shop:<id>", shared, ttl = TTL, jitter = 0, stale_if = |_| true)]
     async fn shop(db: &Db, id: u64) -> Found {
         db.load(id).await
     }

@@ -30,6 +30,7 @@ const REFRESH_POOL: usize = 64;
 
 #[cached(
     key = "shop:<id>",
+    shared,
     strategy = "logical",
     ttl = |shop| first_is_short(shop.as_ref()),
     stale = LONG,
@@ -41,6 +42,7 @@ async fn shop(db: &Db, id: u64) -> Found {
 
 #[cached(
     key = "shop:<id>",
+    shared,
     strategy = "logical",
     refresh = "inline",
     ttl = |shop| first_is_short(shop.as_ref()),
@@ -192,7 +194,7 @@ async fn an_evicted_value_is_not_served_as_stale(site: &Site) {
 }
 
 async fn a_value_is_not_served_past_stale(site: &Site) {
-    #[cached(key = "shop:<id>", strategy = "logical", ttl = SHORT, stale = SHORT)]
+    #[cached(key = "shop:<id>", shared, strategy = "logical", ttl = SHORT, stale = SHORT)]
     async fn brief_shop(db: &Db, id: u64) -> Found {
         db.load(id).await
     }
@@ -205,7 +207,7 @@ async fn a_value_is_not_served_past_stale(site: &Site) {
 }
 
 async fn an_empty_value_is_not_served_past_empty_ttl(site: &Site) {
-    #[cached(key = "shop:<id>", strategy = "logical", ttl = LONG, empty_ttl = SHORT)]
+    #[cached(key = "shop:<id>", shared, strategy = "logical", ttl = LONG, empty_ttl = SHORT)]
     async fn new_shop(db: &Db, id: u64) -> Found {
         db.load(id).await
     }
@@ -242,7 +244,7 @@ async fn background_refreshes_are_bounded(site: &Site) {
 }
 
 async fn stale_forever_sets_no_expiry(site: &Site) {
-    #[cached(key = "shop:<id>", strategy = "logical", ttl = SHORT, stale = "forever")]
+    #[cached(key = "shop:<id>", shared, strategy = "logical", ttl = SHORT, stale = "forever")]
     async fn lasting_shop(db: &Db, id: u64) -> Found {
         db.load(id).await
     }

@@ -176,7 +176,7 @@ async fn a_holder_that_lost_its_lock_does_not_free_the_next(site: &Site) {
 }
 
 async fn a_body_that_asks_for_its_own_key_does_not_deadlock(site: &Site) {
-    #[cached(key = "shop:<id>", ttl = LONG, wait = LONG)]
+    #[cached(key = "shop:<id>", shared, ttl = LONG, wait = LONG)]
     async fn wrapper(db: &Db, id: u64) -> Found {
         shop(db, id).await
     }
@@ -193,7 +193,7 @@ async fn a_body_may_evict_its_own_key(site: &Site) {
         db.commit(id);
     }
 
-    #[cached(key = "shop:<id>", ttl = LONG, wait = LONG)]
+    #[cached(key = "shop:<id>", shared, ttl = LONG, wait = LONG)]
     async fn visit(db: &Db, id: u64) -> Found {
         let found = db.load(id).await;
         count_visit(db, id).await;

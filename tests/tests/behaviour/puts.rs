@@ -17,7 +17,7 @@ on_every_store!(
 );
 on_redis!(a_put_whose_mark_was_lost_only_evicts);
 
-#[put(key = "listed:<id>", tags = ["city:<city>"], with(city = id / 100), ttl = LONG)]
+#[put(key = "listed:<id>", shared, tags = ["city:<city>"], with(city = id / 100), ttl = LONG)]
 async fn put_listed_shop(db: &Db, id: u64) -> Saved {
     db.save(id).await
 }

@@ -53,7 +53,7 @@ async fn waits_and_loads_in_progress_are_counted(site: &Site) {
 }
 
 async fn stale_hits_are_counted(site: &Site) {
-    #[cached(key = "shop:<id>", strategy = "logical", ttl = SHORT, stale = LONG)]
+    #[cached(key = "shop:<id>", shared, strategy = "logical", ttl = SHORT, stale = LONG)]
     async fn shop(db: &Db, id: u64) -> Found {
         db.load(id).await
     }

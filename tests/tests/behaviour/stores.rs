@@ -8,6 +8,7 @@ use cache_tests::{Db, Failure, Linked, Shop, eventually, patient, soon, start, s
 
 #[cached(
     key = "shop:<id>",
+    shared,
     strategy = "logical",
     refresh = "inline",
     stale = "1h",
@@ -17,7 +18,7 @@ async fn refreshed_inline(db: &Db, id: u64) -> Result<Option<Shop>, Failure> {
     db.load(id).await
 }
 
-#[cached(key = "shop:<id>", ttl = LONG, store_if = |_| false)]
+#[cached(key = "shop:<id>", shared, ttl = LONG, store_if = |_| false)]
 async fn never_stored(db: &Db, id: u64) -> Result<Option<Shop>, Failure> {
     db.load(id).await
 }

@@ -43,7 +43,7 @@ async fn evicting_a_tag_evicts_its_entries_and_no_others(site: &Site) {
 }
 
 async fn any_one_of_an_entrys_tags_evicts_it(site: &Site) {
-    #[cached(key = "shop:<id>", tags = ["shops", "owner:<id>"], ttl = LONG)]
+    #[cached(key = "shop:<id>", shared, tags = ["shops", "owner:<id>"], ttl = LONG)]
     async fn shop(db: &Db, id: u64) -> Found {
         db.load(id).await
     }
@@ -67,7 +67,7 @@ async fn a_tag_and_a_key_of_the_same_name_are_apart(site: &Site) {
 }
 
 async fn an_entry_without_the_readers_tag_is_a_miss(site: &Site) {
-    #[cached(key = "listed:<id>", ttl = LONG)]
+    #[cached(key = "listed:<id>", shared, ttl = LONG)]
     async fn untagged(db: &Db, id: u64) -> Found {
         db.load(id).await
     }
@@ -119,7 +119,7 @@ async fn nothing_is_kept_from_a_load_under_a_marked_tag(site: &Site) {
 }
 
 async fn an_expired_value_is_not_served_once_its_tag_is_evicted(site: &Site) {
-    #[cached(key = "shop:<id>", strategy = "logical", tags = ["shops"], ttl = SHORT, stale = LONG)]
+    #[cached(key = "shop:<id>", shared, strategy = "logical", tags = ["shops"], ttl = SHORT, stale = LONG)]
     async fn shop(db: &Db, id: u64) -> Found {
         db.load(id).await
     }

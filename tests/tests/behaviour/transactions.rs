@@ -107,7 +107,7 @@ async fn an_inner_transaction_holds_its_marks_until_the_outer_ends(site: &Site) 
 }
 
 async fn an_uncommitted_row_is_seen_by_no_one_else(site: &Site) {
-    #[cached(key = "shop:<id>", ttl = LONG, wait = LONG, skip(uncommitted))]
+    #[cached(key = "shop:<id>", shared, ttl = LONG, wait = LONG, skip(uncommitted))]
     async fn read_own_write(uncommitted: Shop, id: u64) -> Found {
         Ok(Some(Shop { id, ..uncommitted }))
     }
@@ -139,7 +139,7 @@ async fn a_write_on_a_transaction_handle_may_commit_later(site: &Site) {
 }
 
 async fn a_read_on_a_transaction_handle_is_uncached(site: &Site) {
-    #[cached(key = "shop:<id>", ttl = LONG)]
+    #[cached(key = "shop:<id>", shared, ttl = LONG)]
     async fn read(tx: &ShopTransaction, id: u64) -> Option<Shop> {
         tx.row(id)
     }

@@ -30,11 +30,11 @@ struct New {
 /// They keep no local copies, so that each call reads what the other build stored.
 macro_rules! loads_in_turns {
     ($site:expr, $old:ty, $new:ty) => {{
-        #[cached(key = "row:<name>", ttl = 600, local = false)]
+        #[cached(key = "row:<name>", shared, ttl = 600, local = false)]
         async fn old(db: &Loads, name: &str) -> $old {
             db.of(<$old>::default())
         }
-        #[cached(key = "row:<name>", ttl = 600, local = false)]
+        #[cached(key = "row:<name>", shared, ttl = 600, local = false)]
         async fn new(db: &Loads, name: &str) -> $new {
             db.of(<$new>::default())
         }

@@ -125,11 +125,11 @@ async fn a_write_reaches_the_entry_through_any_form_of_the_id(site: &Site) {
     struct Shop {
         id: ShopId,
     }
-    #[cached(key = "shop:<id>", ttl = 600)]
+    #[cached(key = "outlet:<id>", ttl = 600)]
     async fn shop(db: &Loads, id: i64) -> u32 {
         db.next()
     }
-    #[evict(key = "shop:<shop.id>")]
+    #[evict(key = "outlet:<shop.id>")]
     async fn save(shop: &Shop) {}
 
     let ((reader, writer), db) = (site.pair().await, Loads::default());
@@ -140,10 +140,10 @@ async fn a_write_reaches_the_entry_through_any_form_of_the_id(site: &Site) {
     assert_eq!(read().await, 2);
 
     let id = Some("7");
-    writer.evict(key!("shop:<id>")).await.unwrap();
+    writer.evict(key!("outlet:<id>")).await.unwrap();
     assert_eq!(read().await, 3);
 
-    writer.evict("shop:7").await.unwrap();
+    writer.evict("outlet:7").await.unwrap();
     assert_eq!(read().await, 4);
 }
 

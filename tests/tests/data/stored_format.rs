@@ -42,7 +42,7 @@ fn row(id: u32) -> Option<Shop> {
     })
 }
 
-#[cached(key = "shop:<id>", ttl = "500years", empty_ttl = "500years")]
+#[cached(key = "shop:<id>", shared, ttl = "500years", empty_ttl = "500years")]
 async fn shop(db: &Loads, id: u32) -> Option<Shop> {
     db.of(row(id))
 }

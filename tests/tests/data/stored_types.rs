@@ -70,7 +70,7 @@ fn id() -> Uuid {
 macro_rules! readers {
     ($name:ident { $($key:literal: $type:ty = $value:expr;)* }) => {
         async fn $name(cache: &Cache, db: &Loads) {$({
-            #[cached(key = $key, ttl = "500years", empty_ttl = "500years")]
+            #[cached(key = $key, shared, ttl = "500years", empty_ttl = "500years")]
             async fn read(db: &Loads) -> $type {
                 db.of($value)
             }

@@ -37,7 +37,7 @@ on_every_store!(
 /// Caches `$value` and reads it from both tiers. Evaluates to the number of loads.
 macro_rules! loads_of {
     ($site:expr, $type:ty, $value:expr, $same:expr) => {{
-        #[cached(key = "value:<name>", ttl = 600)]
+        #[cached(key = "value:<name>", shared, ttl = 600)]
         async fn load(db: &Loads, name: &str) -> $type {
             db.of($value)
         }

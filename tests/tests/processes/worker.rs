@@ -14,6 +14,7 @@ use tokio::sync::Barrier;
 
 #[cached(
     key = "shop:<id>",
+    shared,
     strategy = "logical",
     ttl = |shop| first_is_short(shop.as_ref()),
     stale = LONG,

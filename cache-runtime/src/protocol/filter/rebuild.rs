@@ -28,12 +28,12 @@ const RENEWAL_LIMIT: Duration = Duration::from_hours(1);
 
 /// An item of the stream that a filter is built from.
 pub(crate) trait Id {
-    fn into_member(self) -> Result<Member, Error>;
+    fn into_members(self) -> Result<Vec<Member>, Error>;
 }
 
 impl<T: Serialize, E: Into<Box<dyn std::error::Error + Send + Sync>>> Id for Result<T, E> {
-    fn into_member(self) -> Result<Member, Error> {
-        Member::of(&self.map_err(|error| Error::Stream(error.into()))?).ok_or(Error::BadId)
+    fn into_members(self) -> Result<Vec<Member>, Error> {
+        Member::spellings(&self.map_err(|error| Error::Stream(error.into()))?).ok_or(Error::BadId)
     }
 }
 
@@ -49,9 +49,9 @@ pub(crate) async fn rebuild<S: Stream<Item: Id>>(
 
     let mut bitmap = layout.header(rebuild).to_vec();
     bitmap.resize(layout.len(), 0);
-    let (mut members, mut count) = (pin!(open().map(Id::into_member)), 0);
-    while let Some(member) = members.next().await {
-        layout.insert(&mut bitmap, member?);
+    let (mut members, mut count) = (pin!(open().map(Id::into_members)), 0);
+    while let Some(spellings) = members.next().await {
+        spellings?.into_iter().for_each(|member| layout.insert(&mut bitmap, member));
         count += 1;
         // A stream that is always ready would otherwise keep the worker to itself.
         tokio::task::coop::consume_budget().await;

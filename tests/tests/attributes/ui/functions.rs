@@ -7,7 +7,8 @@ fn not_async() -> u8 {
 
 #[cached(key = "a", ttl = 30)]
 fn returns_a_future() -> impl Future<Output = u8> {
-    async { 1 }
+    let one = 1;
+    async move { one }
 }
 
 #[cached(key = "a", ttl = 30)]
@@ -29,8 +30,18 @@ async fn object(repo: &dyn ToString) -> String {
 }
 
 #[cached(key = "a", ttl = 30, strategy = "logical")]
-async fn generic<'c, E: Into<&'c u8>>(executor: E) -> u8 {
-    *executor.into()
+async fn generic<'c, E: Into<&'c Vec<u8>>>(executor: E) -> u8 {
+    executor.into()[0]
+}
+
+#[cached(key = "a:<n>", ttl = 30, strategy = "logical")]
+async fn recursive(n: u8) -> u8 {
+    if n == 0 { 0 } else { Box::pin(recursive(n - 1)).await }
+}
+
+#[cached(key = "a", ttl = 30)]
+async fn opaque() -> impl std::fmt::Display {
+    1
 }
 
 // Each function is still there, so its callers add no errors.

@@ -74,6 +74,35 @@ impl Filter {
     }
 }
 
+#[cached(key = "stars", ttl = 30)]
+async fn convertible_text_is_no_handle(repo: impl Into<String>) {}
+
+#[cached(key = "issue:<n>", ttl = 30)]
+async fn an_id_is_no_handle(repo: RepoId, n: i64) {}
+
+struct RepoId(u64);
+
+impl Filter {
+    fn schema(&self) -> &str {
+        &self.city
+    }
+
+    #[cached(key = "invoice:<id>", ttl = 30)]
+    async fn through_a_method(&self, id: u8) -> usize {
+        self.schema().len()
+    }
+
+    #[cached(key = "invoice:<id>", ttl = 30)]
+    async fn through_a_method_in_a_macro(&self, id: u8) -> String {
+        format!("{}.invoices", self.schema())
+    }
+
+    #[cached(key = "invoice:<self.limit>", skip(trace), ttl = 30)]
+    async fn through_a_function(&self, trace: u8) -> usize {
+        other_field(self).await
+    }
+}
+
 enum Order {
     Newest,
     Oldest,

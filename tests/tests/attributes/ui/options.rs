@@ -69,4 +69,12 @@ async fn capture(limit: u8) {}
 #[cached(key = "a", ttl = 30, store_if = true)]
 async fn not_a_closure() {}
 
+struct Transaction;
+
+#[cache_runtime::evict(key = "a", autocommit)]
+async fn autocommit_in_a_transaction(work: &mut Transaction) {}
+
+#[cache_runtime::evict(key = "a", autocommit = true)]
+async fn flag_with_a_value() {}
+
 fn main() {}

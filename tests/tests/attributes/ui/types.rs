@@ -53,6 +53,18 @@ async fn mistake_in_the_tail(id: u8) -> String {
     id
 }
 
+/// In the manner of axum.
+#[derive(Clone, Debug)]
+struct Json<T>(T);
+
+#[cached(key = "a:<id>", ttl = 30)]
+async fn response(id: u8) -> Result<Json<u8>, ()> {
+    Ok(Json(id))
+}
+
+#[cached(key = "a:<id>", ttl = 30)]
+async fn unprintable(id: NoSerde) {}
+
 fn main() {
     let _ = cache_runtime::key!("shop:<shop_id>");
 }

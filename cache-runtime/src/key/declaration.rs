@@ -1,0 +1,89 @@
+//! The templates that the program's functions use, collected when it is linked.
+
+use super::pattern;
+
+/// One annotated function.
+pub struct Declaration {
+    /// Returns the type name of a `fn` inside the function, which holds the function's path.
+    pub probe: fn() -> &'static str,
+    /// Where the attribute is.
+    pub line: u32,
+    /// Whether the attribute says `shared`.
+    pub is_shared: bool,
+    /// Its keys and tags.
+    pub templates: &'static [Template],
+}
+
+/// A key or a tag.
+pub struct Template {
+    /// What the function does with it.
+    pub role: Role,
+    /// As written.
+    pub text: &'static str,
+    /// With `%d` for an integer, `%h` for a hash and `%s` for any other placeholder.
+    pub pattern: &'static str,
+}
+
+/// What a function does with a template.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The key of a `#[cached]` function without `each`.
+    SingleKey,
+    /// The key of one with `each`.
+    BatchKey,
+    /// The key of a `#[put]`.
+    PutKey,
+    /// A key of an `#[evict]`.
+    EvictedKey,
+    /// A tag of `#[cached]` or `#[put]`.
+    AttachedTag,
+    /// A tag of an `#[evict]`.
+    EvictedTag,
+}
+
+inventory::collect!(&'static Declaration);
+
+/// A template together with the function that uses it.
+#[derive(Clone, Copy)]
+pub(crate) struct Usage {
+    pub(crate) function: &'static Declaration,
+    pub(crate) template: &'static Template,
+}
+
+impl Declaration {
+    /// Such as `app::Repo::user`.
+    pub(crate) fn name(&self) -> String {
+        (self.probe)().trim_end_matches("::__probe").replace("::{{closure}}", "")
+    }
+}
+
+impl Usage {
+    pub(crate) fn all(roles: &[Role]) -> impl Iterator<Item = Self> {
+        let usages = inventory::iter::<&Declaration>.into_iter().flat_map(|&function| {
+            function.templates.iter().map(move |template| Self { function, template })
+        });
+        usages.filter(|usage| roles.contains(&usage.template.role))
+    }
+
+    /// Whether some arguments give both the same text.
+    pub(crate) fn overlaps(self, other: Self) -> bool {
+        pattern::overlap(self.template.pattern, other.template.pattern)
+    }
+
+    /// The template without the names and types of its placeholders.
+    pub(crate) fn shape(self) -> String {
+        self.template.pattern.replace("%d", "%s")
+    }
+
+    pub(crate) fn is_same_template(self, other: Self) -> bool {
+        self.overlaps(other) && self.shape() == other.shape()
+    }
+
+    /// Whether these are two single-key functions with one template, and not both `shared`.
+    pub(crate) fn clashes_with(self, other: Self) -> bool {
+        [self, other].iter().all(|usage| usage.template.role == Role::SingleKey)
+            && !std::ptr::eq(self.function, other.function)
+            && !(self.function.is_shared && other.function.is_shared)
+            && self.is_same_template(other)
+    }
+}
