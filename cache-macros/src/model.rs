@@ -144,9 +144,12 @@ impl Model {
         source.fields.is_empty().then_some(input)
     }
 
-    /// Whether the body gives an executor away, and so can run only once.
+    /// Whether the body gives an executor away, and so can run only once. A background refresh
+    /// gives it a copy.
     pub fn is_used_up(&self, input: &Input) -> bool {
-        self.function.is_single_use(input) && reads::moves(&self.function.body, &input.ident)
+        !self.options.refreshes_in_background()
+            && self.function.is_single_use(input)
+            && reads::moves(&self.function.body, &input.ident)
     }
 
     /// Whether the cache holds `Option<Row>` where the user's closures expect the row.

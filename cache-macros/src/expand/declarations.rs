@@ -27,7 +27,7 @@ pub fn expand(model: &Model) -> TokenStream {
             }
         }
     });
-    let is_shared = model.options.shared;
+    let is_shared = model.options.given("shared").is_some();
     code! {
         static __DECLARATION: ::cache_runtime::__private::Declaration =
             ::cache_runtime::__private::Declaration {

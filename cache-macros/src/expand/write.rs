@@ -38,7 +38,7 @@ pub fn expand(model: &Model) -> TokenStream {
     } else {
         code!(::core::option::Option::None)
     };
-    let autocommit = options.autocommit;
+    let autocommit = options.given("autocommit").is_some();
     let through = handles::collector(model).map(
         |add| code!(.through(::cache_runtime::__private::Handles::of_write(#autocommit, #add))),
     );

@@ -97,9 +97,9 @@ pub fn list<T>(
 }
 
 /// An option that is set by naming it.
-pub fn flag(option: &Ident, meta: &ParseNestedMeta) -> Result<bool> {
+pub fn flag(option: &Ident, meta: &ParseNestedMeta) -> Result<()> {
     if meta.input.is_empty() || meta.input.peek(Token![,]) {
-        Ok(true)
+        Ok(())
     } else {
         Err(Error::new(option.span(), format!("`{option}` takes no value; write it alone")))
     }

@@ -17,6 +17,7 @@ levels! {
 
 impl<T: ?Sized> Argument<T> {
     #[inline]
+    #[must_use]
     pub fn of(_: &T) -> Self {
         Self::new(PhantomData)
     }
@@ -24,6 +25,7 @@ impl<T: ?Sized> Argument<T> {
 
 impl<T: Scalar + ?Sized> Argument<T> {
     #[inline]
+    #[must_use]
     pub fn unserialized(&self, _: &T) -> Unserialized {
         Unserialized::NOTHING
     }

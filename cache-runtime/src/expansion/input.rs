@@ -51,6 +51,7 @@ levels! {
 }
 
 impl<T: ?Sized> Input<T> {
+    #[must_use]
     pub fn of(_: &T) -> Self {
         Self::new(PhantomData)
     }

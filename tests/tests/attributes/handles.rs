@@ -57,7 +57,7 @@ struct Service<T> {
 impl<T> Service<T> {
     #[cached(key = "service", ttl = 30)]
     async fn read(&self) -> u32 {
-        let _sender = &self.tx;
+        std::hint::black_box(&self.tx);
         #[cfg(any())]
         self.conn.ping();
         self.db.query().await
