@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, iter, thread};
 
-use redis::{FromRedisValue, RedisResult};
+use redis::{FromRedisValue, IntoConnectionInfo, RedisResult};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
@@ -89,7 +89,10 @@ impl Server {
     /// Opens a blocking connection as the default user, over the Unix socket.
     pub fn connect(&self) -> RedisResult<redis::Connection> {
         let url = format!("redis+unix://{}", self.socket().display());
-        let connection = redis::Client::open(url)?.get_connection()?;
+        let server = url.into_connection_info()?;
+        let settings = server.redis_settings().clone().set_skip_set_lib_name();
+        let connection =
+            redis::Client::open(server.set_redis_settings(settings))?.get_connection()?;
         connection.set_read_timeout(Some(PATIENCE))?;
         Ok(connection)
     }
@@ -131,7 +134,7 @@ impl Server {
             let (calls, _) = rest.split_once(',')?;
             Some((name.to_owned(), calls.parse().ok()?))
         });
-        let overhead = ["client|setinfo", "config|resetstat", "hello", "info"];
+        let overhead = ["config", "config|resetstat", "hello", "info"];
         counts.filter(|(name, _)| !overhead.contains(&name.as_str())).collect()
     }
 }

@@ -64,7 +64,7 @@ impl Sentinel {
         let sentinel = Self { process, port, directory };
         settle(|| sentinel.connect().is_ok());
         // A stall must not make it distrust its clock, which would suspend it for half a minute.
-        sentinel.query::<()>(&["SENTINEL", "DEBUG", "TILT-TRIGGER", "600000"]);
+        sentinel.tune("TILT-TRIGGER", 600_000);
         sentinel
     }
 
@@ -72,13 +72,21 @@ impl Sentinel {
     pub fn trio(primary: &Server) -> [Self; 3] {
         let trio = [(); 3].map(|()| Self::watching(primary));
         for sentinel in &trio {
-            sentinel.query::<()>(&["SENTINEL", "DEBUG", "PUBLISH-PERIOD", "200"]);
+            sentinel.tune("PUBLISH-PERIOD", 200);
         }
         for sentinel in &trio {
             sentinel.await_members("SENTINELS", 2);
             sentinel.await_members("REPLICAS", 1);
         }
         trio
+    }
+
+    /// Redis 6.2 has no such settings, and its tests make do with the defaults.
+    fn tune(&self, setting: &str, millis: u32) {
+        let command = redis::cmd("SENTINEL").arg("DEBUG").arg(setting).arg(millis).take();
+        if let Err(error) = command.exec(&mut self.connect().unwrap()) {
+            assert!(error.to_string().contains("Unknown subcommand"), "{error}");
+        }
     }
 
     pub fn port(&self) -> u16 {

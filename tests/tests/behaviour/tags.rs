@@ -149,7 +149,7 @@ async fn a_tag_that_redis_dropped_matches_nothing(site: &Site) {
 async fn a_tag_expires_but_not_before_its_entries(site: &Site) {
     let (db, cache) = (Db::leaked(), site.cache().await);
     cache.scope(listed_shop(db, 1)).await.unwrap();
-    let expiry = |key| site.query::<i64>("PEXPIRETIME", key, &[]);
+    let expiry = |key| site.query::<i64>("PTTL", key, &[]);
     assert!(expiry("%tag:city:0") >= expiry("listed:1"));
 
     cache.evict_tag("never-used").await.unwrap();

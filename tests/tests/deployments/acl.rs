@@ -25,9 +25,14 @@ async fn the_listed_commands_are_exactly_those_that_the_cache_uses() {
     sweep(&server, &cache).await;
 
     let mut used = server.commands().into_keys().collect::<BTreeSet<_>>();
-    let by_the_test = ["acl|log", "acl|setuser", "auth", "client|kill"];
+    let by_the_test = ["acl", "acl|log", "acl|setuser", "auth", "client|kill"];
     used.retain(|command| !by_the_test.contains(&command.as_str()));
-    assert_eq!(used, PRIVILEGES.split(' ').map(|rule| rule[1..].to_owned()).collect());
+    // Redis 6.2 counts subcommands under their command.
+    let as_counted = |rule: &str| match rule[1..].split_once('|') {
+        Some((command, _)) if used.contains(command) => command.to_owned(),
+        _ => rule[1..].to_owned(),
+    };
+    assert_eq!(used, PRIVILEGES.split(' ').map(as_counted).collect());
 }
 
 async fn sweep(server: &Server, cache: &Cache) {

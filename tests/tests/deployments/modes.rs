@@ -89,7 +89,7 @@ async fn the_mode_follows_what_the_server_allows_at_each_connection() {
     let server = Server::start();
     add_user(&server, "allkeys allcommands");
     let cache = connected(patient().redis(as_user(&server.url())).unwrap()).await;
-    for (rule, mode) in [("-client|tracking", Mode::Polling), ("+client", Mode::Tracking)] {
+    for (rule, mode) in [("-client", Mode::Polling), ("+client", Mode::Tracking)] {
         add_user(&server, rule);
         server.run(&["CLIENT", "KILL", "USER", "cache"]);
         eventually(async || cache.stats().mode == mode).await;
