@@ -1,14 +1,19 @@
 //! One cache, and tokio runtimes that come, go, block and sit idle.
 
 use std::ops::Range;
-use std::thread;
+use std::process::{self, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
+use std::{env, thread};
 
-use cache_runtime::{Builder, Cache};
-use cache_tests::shops::{SHOP, held, put_shop, remote_shop, save_shop, shop, stored, until_local};
+use cache_runtime::{Builder, Cache, cached};
+use cache_tests::shops::{
+    LONG, SHOP, held, put_shop, remote_shop, save_shop, shop, stored, until_local,
+};
 use cache_tests::{Db, Server, connected, eventually, patient, soon, start};
 use futures_util::FutureExt;
 use futures_util::future::{join, join_all, select};
+use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
 use crate::scene::{assert_current, connections, runtime};
@@ -167,6 +172,60 @@ fn concurrent_misses_are_too_although_the_last_caller_stores_nothing() {
     assert_stored_after(1..10, |db| {
         join(join_all((1..10).map(|id| shop(db, id))), remote_shop(db, 0))
     });
+}
+
+#[test]
+fn a_miss_is_stored_although_its_process_exits_at_once() {
+    const URL_VARIABLE: &str = "EXITING_PROCESS_URL";
+    if let Ok(url) = env::var(URL_VARIABLE) {
+        let cache = patient().redis(url).unwrap();
+        runtime().block_on(async {
+            cache.scope(shop(Db::leaked(), 1)).await.unwrap();
+            process::exit(0)
+        })
+    }
+    let (server, cache, db) = set_up(patient());
+    for _ in 0..50 {
+        server.run(&["FLUSHALL"]);
+        let mut exiting = Command::new(env::current_exe().unwrap());
+        exiting.args([thread::current().name().unwrap(), "--exact"]);
+        assert!(exiting.env(URL_VARIABLE, server.url()).output().unwrap().status.success());
+        runtime()
+            .block_on(async { eventually(async || stored(&cache, 1).await == db.row(1)).await });
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_waited_for_the_caches_own_thread_is_no_timeout() {
+    static IS_HELD_UP: AtomicBool = AtomicBool::new(false);
+
+    /// That thread drops a local copy when Redis says that it has changed.
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct SlowToDrop(u8);
+
+    impl Drop for SlowToDrop {
+        fn drop(&mut self) {
+            if thread::current().name() == Some("cache-runtime") {
+                IS_HELD_UP.store(true, Ordering::SeqCst);
+                thread::sleep(Duration::from_millis(600));
+            }
+        }
+    }
+
+    #[cached(key = "slow", ttl = LONG)]
+    async fn slow() -> SlowToDrop {
+        SlowToDrop(1)
+    }
+
+    let (server, cache, db) = set_up(Cache::builder());
+    let writer = connected(patient().redis(server.url()).unwrap()).await;
+    writer.scope(slow()).await;
+    let cache = connected(cache).await;
+    until_local(&cache, slow).await;
+    server.run(&["DEL", "slow"]);
+    eventually(async || IS_HELD_UP.load(Ordering::SeqCst)).await;
+    assert_current(&cache, db, 1).await;
+    assert_eq!(cache.stats().template(SHOP).errors, 0);
 }
 
 #[test]

@@ -164,7 +164,7 @@ impl Connection {
             Self::Cluster(nodes) => nodes.send(&commands).await,
         };
         if results.iter().any(Result::is_ok) {
-            progress.record_reply();
+            progress.record();
         }
         results
     }

@@ -9,8 +9,8 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::task::{coop, yield_now};
 
 use super::dispatcher::{Dispatcher, Health, is_about_commands};
-use super::error;
-use super::queue::{Queue, Request, Size};
+use super::queue::{Request, Size};
+use super::{Shared, error};
 use crate::base::time::Instant;
 use crate::store::StoreError;
 
@@ -24,7 +24,8 @@ const STRIKES: u32 = 3;
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 /// Serves until the queue is closed and empty, or the connection fails.
-pub(super) async fn serve(queue: &Queue, dispatcher: &Dispatcher<'_>) -> Result<(), StoreError> {
+pub(super) async fn serve(shared: &Shared, dispatcher: &Dispatcher<'_>) -> Result<(), StoreError> {
+    let Shared { queue, progress, .. } = shared;
     let Dispatcher { connection, lease, .. } = dispatcher;
     // On a cluster each call travels alone, so that a slow node delays only its own keys.
     let requests_per_trip = if connection.is_cluster() { 1 } else { usize::MAX };
@@ -64,6 +65,10 @@ pub(super) async fn serve(queue: &Queue, dispatcher: &Dispatcher<'_>) -> Result<
                 requests.retain_mut(Request::keep_wanted_steps);
                 if requests.is_empty() {
                     continue;
+                }
+                if trips.is_empty() && strikes.count == 0 {
+                    // If these have waited, this thread was held up, which Redis is not to blame for.
+                    progress.record();
                 }
                 let size = requests.iter().map(Request::size).sum();
                 in_flight = in_flight + size;

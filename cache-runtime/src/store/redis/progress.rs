@@ -10,21 +10,22 @@ use crate::base::time::Instant;
 /// coming: Redis is then working through a queue, and running the bodies would only add to the load.
 pub(super) struct Progress {
     timeout: Duration,
-    last_reply: Mutex<Instant>,
+    latest: Mutex<Instant>,
 }
 
 impl Progress {
     pub(super) fn new(timeout: Duration) -> Self {
-        Self { timeout, last_reply: Mutex::new(Instant::now()) }
+        Self { timeout, latest: Mutex::new(Instant::now()) }
     }
 
-    pub(super) fn record_reply(&self) {
-        *self.last_reply.lock() = Instant::now();
+    /// Redis has replied, or owes no reply. Every wait gets a whole timeout from now.
+    pub(super) fn record(&self) {
+        *self.latest.lock() = Instant::now();
     }
 
     /// When a wait that began at `since` ends, unless a reply comes first.
     pub(super) fn deadline(&self, since: Instant) -> Instant {
-        since.max(*self.last_reply.lock()) + self.timeout
+        since.max(*self.latest.lock()) + self.timeout
     }
 
     /// Ends once there has been no reply for a whole timeout after `since`.

@@ -16,6 +16,7 @@ use futures_util::future::ready;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::{Notify, oneshot};
+use tokio::task::coop;
 
 use super::error;
 use super::progress::Progress;
@@ -100,7 +101,7 @@ impl Queue {
         self.wake_sender.notify_one();
         self.wake_expiry.notify_one();
 
-        async move {
+        let whole = async move {
             let mut whole: Option<Reply> = None;
             for (steps, reply) in replies {
                 let piece = reply.await.unwrap_or_else(|_| Reply::failed(steps, &error::closed()));
@@ -110,8 +111,9 @@ impl Queue {
                 }
             }
             whole.unwrap_or_else(|| Reply::new(SmallVec::new(), queued))
-        }
-        .boxed()
+        };
+        // Tokio's budget would make a complete reply of many pieces look pending.
+        coop::unconstrained(whole).boxed()
     }
 
     /// Waits for the requests of the next round trip, at most `most` of them. `None` once the queue
@@ -384,7 +386,7 @@ mod tests {
             let early = queue.push(call(0, 0..1000), None);
             for _ in 0..10 {
                 tokio::time::sleep(TIMEOUT / 2).await;
-                progress.record_reply();
+                progress.record();
             }
             tokio::time::sleep(TIMEOUT / 2).await;
             let late = queue.push(call(1, 0..1), None);

@@ -176,7 +176,7 @@ async fn serve(
     shared.listener.all_changed();
     shared.set_connection(Ok(dispatcher.connection.clone()));
     let served = tokio::select! {
-        served = multiplexer::serve(&shared.queue, &dispatcher) => served,
+        served = multiplexer::serve(shared, &dispatcher) => served,
         error = failover => Err(error),
     };
     if !shared.config.keeps_copies_in_outage {
