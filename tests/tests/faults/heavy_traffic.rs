@@ -128,10 +128,11 @@ async fn a_cancelled_batch_leaves_no_lock() {
 
 #[tokio::test]
 async fn a_call_that_overtakes_a_cancelled_batch_does_not_meet_its_lock() {
-    let Linked { db, proxied, proxy, .. } = &Linked::start().await;
+    let Linked { db, proxied, proxy, server, .. } = &Linked::start().await;
     let (_query, batch) = held(&db.loads, proxied, shops(db, ids(0..20_000))).await;
     proxy.delay_replies(Duration::from_millis(100));
     batch.cancel().await;
     assert_eq!(soon(proxied.scope(shop(db, 19_999))).await, Ok(db.row(19_999)));
     assert_eq!(proxied.stats().template(SHOP).waits, 0);
+    assert!(server.query::<u64>(&["DBSIZE"]) > 5000);
 }

@@ -197,6 +197,7 @@ fn a_miss_is_stored_although_its_process_exits_at_once() {
 
 #[tokio::test]
 async fn a_call_that_waited_for_the_caches_own_thread_is_no_timeout() {
+    static IS_SLOW: AtomicBool = AtomicBool::new(false);
     static IS_HELD_UP: AtomicBool = AtomicBool::new(false);
 
     /// That thread drops a local copy when Redis says that it has changed.
@@ -205,7 +206,7 @@ async fn a_call_that_waited_for_the_caches_own_thread_is_no_timeout() {
 
     impl Drop for SlowToDrop {
         fn drop(&mut self) {
-            if thread::current().name() == Some("cache-runtime") {
+            if IS_SLOW.load(Ordering::SeqCst) && thread::current().name() == Some("cache-runtime") {
                 IS_HELD_UP.store(true, Ordering::SeqCst);
                 thread::sleep(Duration::from_millis(600));
             }
@@ -218,10 +219,11 @@ async fn a_call_that_waited_for_the_caches_own_thread_is_no_timeout() {
     }
 
     let (server, cache, db) = set_up(Cache::builder());
-    let writer = connected(patient().redis(server.url()).unwrap()).await;
-    writer.scope(slow()).await;
     let cache = connected(cache).await;
     until_local(&cache, slow).await;
+    // The reply to a heartbeat that was still on its way would count as progress.
+    cache.ready().await.unwrap();
+    IS_SLOW.store(true, Ordering::SeqCst);
     server.run(&["DEL", "slow"]);
     eventually(async || IS_HELD_UP.load(Ordering::SeqCst)).await;
     assert_current(&cache, db, 1).await;

@@ -4,7 +4,7 @@
 //! holds up no other. Steps on one key still leave in the order of their calls. Otherwise a release
 //! could overtake the claim that it undoes, or a later claim could meet a lock that was released.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::convert::Infallible;
 use std::hash::BuildHasher;
 use std::iter::Sum;
@@ -64,6 +64,12 @@ struct State {
     turns: VecDeque<Range<u64>>,
     /// One for each call in `turns` that has several requests.
     indexes: Vec<KeyIndex>,
+    /// The calls of one request that nobody awaits. A batch that is cancelled leaves one for each
+    /// of its locks, so together they get only every other round trip.
+    background: VecDeque<u64>,
+    /// The hash of each key in `background`, and the number of its request.
+    background_keys: BTreeSet<(u64, u64)>,
+    is_background_next: bool,
     /// Why new steps fail at once, while there is no connection.
     outage: Option<StoreError>,
     is_closed: bool,
@@ -168,15 +174,16 @@ impl Queue {
 
     fn fail_while(&self, error: &StoreError, is_due: impl Fn(Instant) -> bool) {
         let mut state = self.state.lock();
-        while let Some(oldest) = state.requests.first_entry()
-            && is_due(oldest.get().queued)
+        while let Some((&number, oldest)) = state.requests.first_key_value()
+            && is_due(oldest.queued)
+            && let Some(request) = state.remove(number, &self.hasher)
         {
-            let request = oldest.remove();
             _ = request.caller.send(Reply::unsent(request.steps.len(), error));
         }
         if state.requests.is_empty() {
             state.turns.clear();
             state.indexes.clear();
+            state.background.clear();
         }
     }
 
@@ -192,43 +199,81 @@ impl Queue {
 
 impl State {
     fn take_batch(&mut self, most: usize, hasher: &RandomState) -> Vec<Request> {
+        self.move_to_background(hasher);
+        self.is_background_next = !self.is_background_next;
         let (mut batch, mut size) = (Vec::new(), Size::default());
         while batch.len() < most
-            && let Some(turn) = self.turns.pop_front()
+            && let Some(due) = self.next_due()
         {
-            let Some(own) = self.requests.range(turn.clone()).next().map(|(own, _)| *own) else {
-                self.indexes.retain(|index| index.numbers != turn);
-                continue;
-            };
-            let mut next = own;
+            let mut next = due;
             while let Some(earlier) = self.predecessor(next, hasher) {
                 next = earlier;
             }
             size = size + self.requests.get(&next).map(Request::size).unwrap_or_default();
             if !batch.is_empty() && !size.fits(ROUND_TRIP) {
-                self.turns.push_front(turn);
                 break;
             }
-            batch.extend(self.requests.remove(&next));
-            if turn.end - turn.start > 1 {
-                self.turns.push_back(turn);
-            } else if next != own {
-                // A call of one request has no index, so later calls could not see that they share
-                // a key with it. It keeps the front until it has left.
-                self.turns.push_front(turn);
+            batch.extend(self.remove(next, hasher));
+            // A call of one request has no index, so later calls could not see that they share a
+            // key with it. It keeps the front until it has left.
+            let has_had_turn = |turn: &Range<u64>| turn.contains(&due) && turn.end - turn.start > 1;
+            if self.turns.front().is_some_and(has_had_turn) {
+                self.turns.rotate_left(1);
             }
         }
         batch
     }
 
+    fn move_to_background(&mut self, hasher: &RandomState) {
+        while let Some(number) = self.next_in_turn()
+            && self.turns.front() == Some(&(number..number + 1))
+            && let Some(request) = self.requests.get(&number).filter(|it| it.caller.is_closed())
+        {
+            let keys = request.steps.iter().map(|step| (hasher.hash_one(&step.key), number));
+            self.background_keys.extend(keys);
+            self.background.push_back(number);
+            self.turns.pop_front();
+        }
+    }
+
+    fn next_due(&mut self) -> Option<u64> {
+        while self.background.pop_front_if(|number| !self.requests.contains_key(number)).is_some() {
+        }
+        let (background, in_turn) = (self.background.front().copied(), self.next_in_turn());
+        if self.is_background_next { background.or(in_turn) } else { in_turn.or(background) }
+    }
+
+    /// The first request of the call at the front. Forgets calls that have none left.
+    fn next_in_turn(&mut self) -> Option<u64> {
+        loop {
+            let turn = self.turns.front()?.clone();
+            if let Some((number, _)) = self.requests.range(turn.clone()).next() {
+                return Some(*number);
+            }
+            self.indexes.retain(|index| index.numbers != turn);
+            self.turns.pop_front();
+        }
+    }
+
     /// A queued request that came before this one, and shares a key with it.
     fn predecessor(&self, number: u64, hasher: &RandomState) -> Option<u64> {
-        let steps = &self.requests.get(&number)?.steps;
-        let mut earlier_calls = self.indexes.iter().filter(|index| index.numbers.end <= number);
-        earlier_calls.find_map(|index| {
-            let mut sharing = steps.iter().flat_map(|step| index.find(hasher.hash_one(&step.key)));
-            sharing.find(|earlier| self.requests.contains_key(earlier))
+        self.requests.get(&number)?.steps.iter().find_map(|step| {
+            let hash = hasher.hash_one(&step.key);
+            let large_calls = self.indexes.iter().filter(|index| index.numbers.end <= number);
+            let background = self.background_keys.range((hash, 0)..(hash, number));
+            large_calls
+                .flat_map(|index| index.find(hash))
+                .chain(background.map(|(_, earlier)| *earlier))
+                .find(|earlier| self.requests.contains_key(earlier))
         })
+    }
+
+    fn remove(&mut self, number: u64, hasher: &RandomState) -> Option<Request> {
+        let request = self.requests.remove(&number)?;
+        for step in request.steps.iter().filter(|_| !self.background.is_empty()) {
+            self.background_keys.remove(&(hasher.hash_one(&step.key), number));
+        }
+        Some(request)
     }
 }
 
@@ -344,25 +389,41 @@ mod tests {
         batch.into_iter().flat_map(|request| request.steps).map(numbered).collect()
     }
 
+    fn is_sent_within(queue: &Queue, key: u32, round_trips: usize) -> bool {
+        let _reply = queue.push(call(1, key..key + 1), None);
+        (0..round_trips).flat_map(|_| round_trip(queue)).any(|(number, _)| number == 1)
+    }
+
     #[test]
     fn a_small_call_waits_for_two_round_trips_of_a_large_one_at_most() {
         for key in [99_999, 100_000] {
             let queue = Queue::default();
             drop(queue.push(call(0, 0..100_000), None));
-            drop(queue.push(call(1, key..key + 1), None));
-            let sent: Vec<_> = (0..3).flat_map(|_| round_trip(&queue)).collect();
-            assert!(sent.iter().any(|(number, _)| *number == 1));
+            assert!(is_sent_within(&queue, key, 3));
+        }
+    }
+
+    #[test]
+    fn a_call_overtakes_a_flood_of_calls_that_nobody_awaits() {
+        for key in [99_999, 100_000] {
+            let queue = Queue::default();
+            (0..100_000).for_each(|key| drop(queue.push(call(0, key..key + 1), None)));
+            assert!(is_sent_within(&queue, key, 2));
         }
     }
 
     proptest! {
         #[test]
         fn every_step_is_sent_and_those_on_one_key_keep_their_order(
-            calls in prop::collection::vec((0..900u32, prop_oneof![1..4u32, 1..700u32], 0..3), 1..20),
+            calls in prop::collection::vec(
+                (prop_oneof![0..5u32, 0..900u32], prop_oneof![1..4u32, 1..700u32], 0..2, any::<bool>()),
+                1..30,
+            ),
         ) {
-            let (queue, mut sent) = (Queue::default(), Vec::new());
-            for (number, (first, count, trips)) in (0..).zip(&calls) {
-                drop(queue.push(call(number, *first..first + count), None));
+            let (queue, mut sent, mut replies) = (Queue::default(), Vec::new(), Vec::new());
+            for (number, (first, count, trips, is_awaited)) in (0..).zip(&calls) {
+                let reply = queue.push(call(number, *first..first + count), None);
+                replies.extend(is_awaited.then_some(reply));
                 sent.extend((0..*trips).map(|_| round_trip(&queue)));
             }
             sent.extend(std::iter::repeat_with(|| round_trip(&queue)).take_while(|t| !t.is_empty()));
@@ -371,10 +432,11 @@ mod tests {
             for (number, step) in sent.iter().flatten() {
                 prop_assert!(latest.insert(step.key.clone(), *number) < Some(*number));
             }
-            let pushed: usize = calls.iter().map(|(_, count, _)| *count as usize).sum();
+            let pushed: usize = calls.iter().map(|(_, count, ..)| *count as usize).sum();
             prop_assert_eq!(sent.iter().map(Vec::len).sum::<usize>(), pushed);
             prop_assert!(sent.iter().all(|trip| trip.len() <= ROUND_TRIP.steps));
-            prop_assert!(queue.state.lock().indexes.is_empty());
+            let state = queue.state.lock();
+            prop_assert!(state.indexes.is_empty() && state.background_keys.is_empty());
         }
     }
 
