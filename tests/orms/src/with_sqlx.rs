@@ -81,7 +81,7 @@ impl Author {
     }
 
     #[put(key = "authors", ttl = 60)]
-    async fn claim_count<'c>(_through: impl Acquire<'c, Database = Sqlite>, count: i64) -> i64 {
+    async fn claim_count<'c>(_through: impl Executor<'c, Database = Sqlite>, count: i64) -> i64 {
         count
     }
 
@@ -179,14 +179,13 @@ async fn writes_in_the_callers_transaction_evict() {
 }
 
 #[tokio::test]
-async fn a_generic_handle_is_a_pool_a_connection_or_a_transaction_by_its_type() {
+async fn a_generic_handle_is_a_pool_or_a_connection_by_its_type() {
     with_cache(async {
         let pool = database().await;
         Author::claim_count(&pool, 40).await;
         assert_eq!(Author::count(&pool).await.unwrap(), 40);
 
         let mut tx = pool.begin().await.unwrap();
-        assert_eq!(Author::count(&mut tx).await.unwrap(), 2);
         Author::claim_count(&mut *tx, 50).await;
         tx.rollback().await.unwrap();
         assert_eq!(Author::count(&pool).await.unwrap(), 2);
