@@ -153,19 +153,22 @@ impl Cache {
     /// A health check: whether a value could be stored now.
     ///
     /// # Errors
-    /// If Redis is unreachable, slow, full, read-only or refuses this user.
+    /// If Redis is unreachable, slow, full, read-only, refuses this user or lacks a command. The
+    /// cause's [`kind`](StoreError::kind) says which.
     pub async fn ready(&self) -> Result<(), Error> {
         let Some(engine) = self.engine() else {
             return Ok(());
         };
         engine.store.first_attempt().await;
-        engine.store.check().await.map_err(Error::Unavailable)?;
         let (key, lock) = (HEARTBEAT.into(), Lock::new(Kind::Lock, Holder::new(false)));
         let claim = lock.claim(&key, engine.settings.lock_ttl);
         // This changes nothing, but needs what storing and evicting need.
         let leave = Step::mark(&key, Stamp::new(Kind::Mark), MarkAction::Leave);
         let steps = vec![Step::new(&key, Action::Get), claim, leave];
-        let reply = engine.store.run(steps.into()).await;
+        let reply = engine.store.run(steps.into());
+        // The steps go on if this fails, so that the store notices a dead connection too.
+        engine.store.check().await.map_err(Error::Unavailable)?;
+        let reply = reply.await;
         if let Some(error) = reply.error() {
             Err(Error::Unavailable(error))
         } else if reply.outcomes().any(|outcome| outcome == Outcome::Full) {

@@ -182,7 +182,7 @@ fn a_miss_is_stored_although_its_process_exits_at_once() {
         runtime().block_on(async {
             cache.scope(shop(Db::leaked(), 1)).await.unwrap();
             process::exit(0)
-        })
+        });
     }
     let (server, cache, db) = set_up(patient());
     for _ in 0..50 {

@@ -41,11 +41,13 @@ pub(super) async fn serve(shared: &Shared, dispatcher: &Dispatcher<'_>) -> Resul
             Some(health) = heartbeats.next() => health,
             Some((size, (health, partial_replies))) = trips.next() => {
                 in_flight = in_flight - size;
-                large_reads.extend(Vec::into_iter(partial_replies).map(|it| dispatcher.complete(it)));
+                for reply in partial_replies {
+                    large_reads.push(dispatcher.complete(reply));
+                }
                 health
             }
             Some(()) = large_reads.next() => continue,
-            Some(probed) = probes.next() => match probed {
+            Some(verdict) = probes.next() => match verdict {
                 Ok(()) => continue,
                 Err(error) => Health::Broken(error),
             },
@@ -67,13 +69,13 @@ pub(super) async fn serve(shared: &Shared, dispatcher: &Dispatcher<'_>) -> Resul
                     continue;
                 }
                 if trips.is_empty() && strikes.count == 0 {
-                    // If these have waited, this thread was held up, which Redis is not to blame for.
+                    // Redis owes no reply. If these have waited, it is this thread that was held up.
                     progress.record();
                 }
                 let size = requests.iter().map(Request::size).sum();
                 in_flight = in_flight + size;
-                // Elsewhere a script may have to be sent again, or the socket may be full. Only
-                // the reply then shows that the steps have left.
+                // A cluster's node or a proxy's may lack a script, which must then be sent again, and
+                // a socket may be full. In those cases `submit` waits for the reply.
                 let is_written_at_once = connection.tracks() && in_flight.bytes <= SOCKET_BYTES;
                 let unwritten: Vec<_> = requests
                     .iter_mut()
