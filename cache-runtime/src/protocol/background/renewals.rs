@@ -1,5 +1,6 @@
 //! Keeps locks and marks alive while their bodies run, and sees that they are freed afterwards.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 use super::{Job, Next, Worker};
+use crate::base::random::RandomState;
 use crate::base::time::Instant;
 use crate::format::raw_key::RawKey;
 use crate::format::stamp::Stamp;
@@ -199,8 +201,8 @@ impl Renewals {
                 };
             }
         }
-        suspects.sort_by_key(|(caller, _)| Arc::as_ptr(caller));
-        suspects.dedup_by_key(|(caller, _)| Arc::as_ptr(caller));
+        let mut seen = HashSet::with_hasher(RandomState::default());
+        suspects.retain(|(caller, _)| seen.insert(Arc::as_ptr(caller)));
         for (caller, wake) in suspects {
             let (Some(runtime), renewals) = (caller.runtime.clone(), Arc::downgrade(self)) else {
                 continue;

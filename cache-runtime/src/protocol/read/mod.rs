@@ -27,6 +27,7 @@ pub(crate) use self::load::{Found, Load, Loaded, Prepare};
 use super::caller::Caller;
 use super::engine::Engine;
 use super::tags::Tags;
+use crate::base::random::random;
 use crate::base::time::Instant;
 use crate::store::{Lease, Reply, Steps, StoreError};
 
@@ -206,7 +207,8 @@ impl Read {
                 return true;
             }
             let policy = if watches.is_empty() { BACKOFF } else { BACKOFF_WITH_PUSHES };
-            let new_retry = || Box::new(Retry { backoff: policy.build(), at: None });
+            let new_retry =
+                || Box::new(Retry { backoff: policy.with_jitter_seed(random()).build(), at: None });
             let Retry { backoff, at } = &mut **self.retry.get_or_insert_with(new_retry);
             at.get_or_insert_with(|| {
                 Instant::now()
