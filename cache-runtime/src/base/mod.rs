@@ -4,5 +4,6 @@ pub(crate) mod error;
 pub(crate) mod random;
 pub(crate) mod read_mostly;
 pub(crate) mod store_error;
+pub(crate) mod sync;
 pub(crate) mod throttle;
 pub(crate) mod time;

@@ -4,11 +4,12 @@
 //! was confirmed before it was sent has been applied here. An eviction waits one window after its
 //! confirmation, so none that returned within a window of that sending can be missing.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use crate::base::sync::{AtomicBool, AtomicU64};
 use crate::base::time::{Instant, WINDOW};
 
 /// However slow the link, heartbeats are no closer together than this.

@@ -1,13 +1,12 @@
 //! Tells whether a key has changed since it was read.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
-use dashmap::DashMap;
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::base::random::RandomState;
+use crate::base::sync::{AtomicBool, DashMap, Mutex};
 use crate::format::raw_key::RawKey;
 
 /// Hears from a store which keys have changed.

@@ -1,5 +1,8 @@
 //! The local tier: decoded values, served only while they are provably current.
 
+#[cfg(test)]
+mod models;
+
 use std::any::{Any, TypeId};
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -9,7 +12,7 @@ use quick_cache::unsync::Cache;
 use smallvec::SmallVec;
 
 use crate::base::random::RandomState;
-use crate::base::read_mostly::ReadMostly;
+use crate::base::sync::ReadMostly;
 use crate::base::time::Instant;
 use crate::format::raw_key::{self, RawKey};
 use crate::stats::{Counters, Event};

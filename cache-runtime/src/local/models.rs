@@ -1,0 +1,150 @@
+//! The local tier's races, each under every schedule that loom can make.
+
+use std::any::TypeId;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use loom::thread::{Builder, JoinHandle};
+use tokio::sync::Notify;
+
+use super::{AnyValue, Local, LocalCopy, Usable, Wanted};
+use crate::base::sync::model;
+use crate::base::time::Instant;
+use crate::stats::Templates;
+use crate::store::{Lease, Listener, Watch};
+
+const KEY: &[u8] = b"shop:7";
+const TAG: &[u8] = b"%tag:city:Oslo";
+const HOUR: Duration = Duration::from_hours(1);
+
+fn spawn(thread: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
+    Builder::new().stack_size(256 << 10).spawn(thread).unwrap()
+}
+
+fn new_local() -> Arc<Local> {
+    Arc::new(Local::new(1 << 20))
+}
+
+fn copy(lease: Option<Arc<Lease>>, tag: Option<Arc<Watch>>) -> LocalCopy {
+    LocalCopy {
+        value: AnyValue { value: Arc::new(7_u8), is_empty: false },
+        fingerprint: 0,
+        is_stale: false,
+        expires: Instant::now() + 2 * HOUR,
+        lease,
+        tags: tag.into_iter().collect(),
+        counters: Templates::default().counters("shop:<id>"),
+        value_bytes: 1,
+    }
+}
+
+fn is_served(local: &Local, began: Instant) -> bool {
+    let wanted = Wanted { type_id: TypeId::of::<u8>(), fingerprint: 0, serves_stale: false, began };
+    let serve = |copy: &LocalCopy| Some(matches!(copy.usable(wanted, [].into_iter()), Usable::Yes));
+    local.read(KEY, serve) == Some(true)
+}
+
+/// A reader keeps the value that it has read, while a push says that the key has changed.
+fn keep_against(push: fn(&Local)) {
+    let local = new_local();
+    let (watch, connection) = (local.watch(&KEY.into()), local.clone());
+    let pushed = spawn(move || push(&connection));
+    local.keep(&watch, copy(None, None));
+    pushed.join().unwrap();
+    assert!(!is_served(&local, Instant::now()));
+}
+
+#[test]
+fn no_copy_outlasts_the_push_for_its_key() {
+    model(|| keep_against(|local| local.changed(KEY)));
+}
+
+#[test]
+fn no_copy_outlasts_a_lost_connection() {
+    model(|| keep_against(Local::all_changed));
+}
+
+/// A connection handles a push, and then the heartbeat that covers a call. That call never gets the
+/// copy: before the heartbeat its lease has lapsed, and after it the copy is known to be old.
+fn hit_against_push_and_heartbeat(changed: &'static [u8]) {
+    let (local, lease, began) = (new_local(), Arc::new(Lease::new()), Instant::now() + HOUR);
+    let tag = local.watch(&TAG.into());
+    local.keep(&local.watch(&KEY.into()), copy(Some(lease.clone()), Some(tag)));
+    let connection = local.clone();
+    let pushed = spawn(move || {
+        connection.changed(changed);
+        lease.renew(began);
+    });
+    assert!(!is_served(&local, began));
+    pushed.join().unwrap();
+}
+
+#[test]
+fn a_renewed_lease_covers_no_copy_whose_key_has_changed() {
+    model(|| hit_against_push_and_heartbeat(KEY));
+}
+
+#[test]
+fn a_renewed_lease_covers_no_copy_whose_tag_has_changed() {
+    model(|| hit_against_push_and_heartbeat(TAG));
+}
+
+/// Shows that the models above could serve their copy.
+#[test]
+fn a_renewed_lease_covers_a_copy_that_is_current() {
+    model(|| {
+        let (local, lease, began) = (new_local(), Arc::new(Lease::new()), Instant::now() + HOUR);
+        local.keep(&local.watch(&KEY.into()), copy(Some(lease.clone()), None));
+        assert!(!is_served(&local, began));
+        spawn(move || lease.renew(began)).join().unwrap();
+        assert!(is_served(&local, began));
+    });
+}
+
+#[test]
+fn a_waiter_is_woken_however_late_it_asks() {
+    model(|| {
+        let (local, waiter) = (new_local(), Arc::new(Notify::new()));
+        let watch = local.watch(&KEY.into());
+        let pushed = spawn(move || local.changed(KEY));
+        watch.wake(&waiter);
+        pushed.join().unwrap();
+        assert!(waiter.notified().now_or_never().is_some());
+    });
+}
+
+/// The write's own process drops the copy, and so does the connection's push. Whichever comes
+/// second must not return before the watch has fired.
+#[test]
+fn a_watch_has_fired_when_either_of_two_pushes_returns() {
+    model(|| {
+        let local = new_local();
+        let watch = local.watch(&TAG.into());
+        let push = move || {
+            local.watches.fire(TAG);
+            assert!(watch.has_fired());
+        };
+        let other = spawn(push.clone());
+        push();
+        other.join().unwrap();
+    });
+}
+
+/// A watch leaves the table when it is dropped, and must not take its successor along.
+#[test]
+fn a_new_watch_fires_although_an_old_one_is_being_dropped() {
+    model(|| {
+        let local = new_local();
+        let old = local.watch(&KEY.into());
+        let dropped = spawn(move || {
+            // Loom does not see `Arc`, and would not switch threads before the drop.
+            old.has_fired();
+            drop(old);
+        });
+        let new = local.watch(&KEY.into());
+        dropped.join().unwrap();
+        local.changed(KEY);
+        assert!(new.has_fired());
+    });
+}
