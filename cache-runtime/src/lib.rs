@@ -41,7 +41,14 @@
 
 #![warn(missing_docs)]
 
+// The attributes name this crate, and the simulator uses them.
+#[cfg(test)]
+extern crate self as cache_runtime;
+
 // The layers, from the top. Each imports only from those after it.
+
+#[cfg(test)]
+mod simulation;
 
 pub mod testing;
 

@@ -1,0 +1,121 @@
+//! The sweep over many seeds, and the proof that it can fail.
+
+use std::env;
+use std::ops::Range;
+
+use super::check::{Promise, check};
+use super::coverage::Coverage;
+use super::generate::scenario;
+use super::run::run;
+use super::scenario::{Defect, Scenario};
+
+const DEFAULT_SEEDS: Range<u64> = 0..1000;
+const MOST_REPORTS: usize = 5;
+
+/// `SIMULATION_SEEDS` is one seed, or a range such as `0..100000`.
+fn chosen_seeds() -> Range<u64> {
+    let Ok(text) = env::var("SIMULATION_SEEDS") else { return DEFAULT_SEEDS };
+    let number = |text: &str| text.parse::<u64>().expect("SIMULATION_SEEDS is `7` or `0..100`");
+    match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+#[test]
+fn every_promise_holds() {
+    let (seeds, mut coverage, mut failed) = (chosen_seeds(), Coverage::new(), Vec::new());
+    for seed in seeds.clone() {
+        let history = run(&scenario(seed));
+        let findings = check(&history);
+        coverage.add(&history, &findings);
+        if let Some(first) = findings.violations.first() {
+            failed.push((seed, first.promise));
+            if failed.iter().filter(|(_, promise)| *promise == first.promise).count()
+                <= MOST_REPORTS
+            {
+                println!("seed {seed} breaks {:?}: {}\n", first.promise, first.evidence);
+            }
+        }
+    }
+    assert!(failed.is_empty(), "{} seeds fail; see CONTRIBUTING.md: {failed:?}", failed.len());
+    if seeds.count() >= DEFAULT_SEEDS.count() {
+        println!("{coverage}");
+        assert_eq!(coverage.rarer_than(20), [""; 0], "these hardly happen");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let forwards: Vec<_> = (0..30).map(|seed| run(&scenario(seed))).collect();
+    assert!(forwards[0] != forwards[1]);
+    // On another thread and in another order, so that no state is left over from the first time.
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for (seed, first) in (0..30).zip(&forwards).collect::<Vec<_>>().into_iter().rev() {
+                assert!(run(&scenario(seed)) == *first, "seed {seed} went another way");
+            }
+        });
+    });
+}
+
+#[track_caller]
+fn assert_caught(defect: Defect, promise: Promise) {
+    let breaks_it = |seed: &u64| {
+        let history = run(&Scenario { defect: Some(defect), ..scenario(*seed) });
+        check(&history).violations.iter().any(|violation| violation.promise == promise)
+    };
+    let seed = DEFAULT_SEEDS.into_iter().find(breaks_it);
+    println!("{defect:?} first breaks {promise:?} at seed {seed:?}");
+    assert!(seed.is_some(), "no seed shows that {defect:?} breaks {promise:?}");
+}
+
+#[test]
+fn a_store_without_its_fence_is_caught() {
+    assert_caught(Defect::NoFence, Promise::NoStaleRead);
+}
+
+#[test]
+fn a_write_without_its_mark_is_caught() {
+    assert_caught(Defect::NoMark, Promise::NoStaleRead);
+}
+
+#[test]
+fn a_lost_mark_without_a_second_eviction_is_caught() {
+    assert_caught(Defect::NoSecondEviction, Promise::NoStaleRead);
+}
+
+#[test]
+fn a_write_that_does_not_wait_for_local_copies_is_caught() {
+    assert_caught(Defect::NoWindow, Promise::NoStaleRead);
+}
+
+#[test]
+fn a_missing_push_is_caught() {
+    assert_caught(Defect::NoPushes, Promise::NoStaleRead);
+}
+
+#[test]
+fn a_second_load_is_caught() {
+    assert_caught(Defect::NoLock, Promise::OneLoad);
+}
+
+#[test]
+fn a_needless_wait_is_caught() {
+    assert_caught(Defect::NoRelease, Promise::BoundedWaits);
+}
+
+#[test]
+fn a_lock_that_stays_is_caught() {
+    assert_caught(Defect::NoLockExpiry, Promise::NothingLeftOver);
+}
+
+#[test]
+fn a_hidden_row_is_caught() {
+    assert_caught(Defect::NoFilterInserts, Promise::NoHiddenRow);
+}
+
+#[test]
+fn the_value_of_another_key_is_caught() {
+    assert_caught(Defect::MixedKeys, Promise::HitEqualsLoad);
+}
