@@ -5,6 +5,8 @@
 
 mod tests;
 
+mod regressions;
+
 mod coverage;
 
 mod check;

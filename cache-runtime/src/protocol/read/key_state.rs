@@ -112,7 +112,9 @@ pub(super) struct LoadingKey {
 
 pub(super) enum Event<'a> {
     /// Something that the key waits for may have happened.
-    Turn { is_retry_due: bool },
+    Turn,
+    /// It is time to ask the store again about a lock or a mark.
+    Retry,
     /// The store has answered the key's step.
     Answer { answer: Answer, is_unsent: bool, proof: &'a Proof },
     /// The caller is about to run its body for other keys.
@@ -154,15 +156,14 @@ impl KeyRead {
         let Self { request, mut history, state } = self;
         let mut to = Transition { call, request: &request, history: &mut history };
         let state = match (state, event) {
-            (State::New, Event::Turn { .. }) => to.take_role(to.join_flight()),
-            (State::Following { flight, .. }, Event::Turn { .. }) => to.take_role(flight),
-            (State::Blocked { flight, until, watches }, Event::Turn { is_retry_due })
-                if is_retry_due
-                    || until <= Instant::now()
-                    || watches.iter().any(|it| it.has_fired()) =>
+            (State::New, Event::Turn) => to.take_role(to.join_flight()),
+            (State::Following { flight, .. }, Event::Turn) => to.take_role(flight),
+            (State::Blocked { flight, until, watches }, Event::Turn)
+                if until <= Instant::now() || watches.iter().any(|it| it.has_fired()) =>
             {
                 to.claim(flight, false)
             }
+            (State::Blocked { flight, .. }, Event::Retry) => to.claim(flight, false),
             (State::Blocked { flight, until, .. }, Event::StepAside) => {
                 flight.resign();
                 State::Following { flight, until }

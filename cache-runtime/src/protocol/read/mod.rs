@@ -128,7 +128,7 @@ impl Read {
         let mut requests = requests.into_iter();
         self.ready.extend(self.waiting.drain(..));
 
-        let (mut is_retry_due, mut missed_by_filter, mut lease) = (false, Vec::new(), None);
+        let (mut missed_by_filter, mut lease) = (Vec::new(), None);
         loop {
             // Each key moves as far as it can without the store.
             let (mut asking, mut steps) = (Keys::new(), Steps::new());
@@ -136,8 +136,7 @@ impl Read {
                 && let Some(key) =
                     self.ready.pop_front().or_else(|| requests.next().map(KeyRead::new))
             {
-                match key.on(Event::Turn { is_retry_due }, &call).next(&call, self.asks_for_pushes)
-                {
+                match key.on(Event::Turn, &call).next(&call, self.asks_for_pushes) {
                     Next::Ask(key, step) => {
                         asking.push(key);
                         steps.push(step);
@@ -161,8 +160,10 @@ impl Read {
                 && progress.refresh.is_none()
                 && !self.waiting.is_empty()
             {
-                is_retry_due = self.sleep().await;
-                self.ready.extend(self.waiting.drain(..));
+                let is_retry_due = self.sleep().await;
+                let wake =
+                    |key: KeyRead| if is_retry_due { key.on(Event::Retry, &call) } else { key };
+                self.ready.extend(self.waiting.drain(..).map(wake));
             } else {
                 break;
             }

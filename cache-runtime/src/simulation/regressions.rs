@@ -1,0 +1,35 @@
+//! Races that random seeds have found, each as the few events that it needs.
+
+use super::check::check;
+use super::history::History;
+use super::run::run;
+use super::scenario::{Event, Handle, Network, Operation, Read, Response, Scenario};
+use super::schema::{Millis, Template};
+
+/// Plays the events on two hosts, and checks every promise.
+#[track_caller]
+fn play(events: impl IntoIterator<Item = (Millis, Event)>) -> History {
+    let networks = vec![Network { latency: 1, tracks: true }; 2];
+    let history =
+        run(&Scenario { seed: 0, networks, events: Vec::from_iter(events), defect: None });
+    let violations = check(&history).violations;
+    assert!(violations.is_empty(), "{violations:#?}");
+    history
+}
+
+fn call(host: usize, operation: Operation) -> Event {
+    Event::Call { host, operation, interruption: None }
+}
+
+/// A read of row 0, whose query takes so long.
+fn read(template: Template, query_time: Millis) -> Operation {
+    let response = Response::success(query_time);
+    Operation::Read(Read { template, ids: vec![0], response }, Handle::Pool)
+}
+
+#[test]
+fn a_waiter_pauses_between_all_its_retries() {
+    let history =
+        play([(0, call(0, read(Template::Plain, 1000))), (10, call(1, read(Template::Plain, 1)))]);
+    assert!((5..=12).contains(&history.counts["claim"]), "{:?}", history.counts);
+}
