@@ -163,6 +163,11 @@ impl FlightGuard {
         self.flight.lock().role(&mut self.member)
     }
 
+    /// The flight's latest result, if this caller may have it.
+    pub(crate) fn result(&self) -> Option<SharedResult> {
+        self.flight.lock().result_for(&self.member)
+    }
+
     pub(crate) fn trusts_store(&self) -> bool {
         self.flight.lock().class.trusts_store
     }
@@ -244,10 +249,13 @@ impl Flight {
         self.members == 0
     }
 
+    fn result_for(&self, member: &Member) -> Option<SharedResult> {
+        self.result.as_ref().filter(|result| member.caller.began < result.good_before).cloned()
+    }
+
     fn role(&mut self, member: &mut Member) -> Role {
-        let result = self.result.as_ref().filter(|result| member.caller.began < result.good_before);
-        if let Some(result) = result {
-            return Role::Take(result.clone());
+        if let Some(result) = self.result_for(member) {
+            return Role::Take(result);
         }
         let Some(leader) = self.leader.as_ref().map(|leader| leader.caller.clone()) else {
             self.appoint(member);

@@ -33,3 +33,14 @@ fn a_waiter_pauses_between_all_its_retries() {
         play([(0, call(0, read(Template::Plain, 1000))), (10, call(1, read(Template::Plain, 1)))]);
     assert!((5..=12).contains(&history.counts["claim"]), "{:?}", history.counts);
 }
+
+#[test]
+fn a_blocked_leader_takes_the_result_of_a_waiter_that_overtook_it() {
+    // No absent member is stored, so the hung lock stays.
+    let history = play([
+        (0, call(0, read(Template::Member, 30_000))),
+        (100, call(1, read(Template::Member, 1))),
+        (101, call(1, read(Template::Member, 1))),
+    ]);
+    assert!(history.reads[1..].iter().all(|read| read.span.length() < 10_500), "{history:#?}");
+}

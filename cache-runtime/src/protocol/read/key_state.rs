@@ -161,9 +161,9 @@ impl KeyRead {
             (State::Blocked { flight, until, watches }, Event::Turn)
                 if until <= Instant::now() || watches.iter().any(|it| it.has_fired()) =>
             {
-                to.claim(flight, false)
+                to.claim_again(flight)
             }
-            (State::Blocked { flight, .. }, Event::Retry) => to.claim(flight, false),
+            (State::Blocked { flight, .. }, Event::Retry) => to.claim_again(flight),
             (State::Blocked { flight, until, .. }, Event::StepAside) => {
                 flight.resign();
                 State::Following { flight, until }
@@ -247,16 +247,8 @@ impl Transition<'_> {
     }
 
     fn take_role(&mut self, mut flight: FlightGuard) -> State {
-        let counters = &self.call.options.counters;
         match flight.role() {
-            Role::Take(SharedResult { value, is_stale, .. }) => {
-                if is_stale {
-                    counters.count(stats::Event::StaleHit);
-                } else if !self.history.has_waited {
-                    counters.count_hit(stats::Event::RedisHit, value.is_empty);
-                }
-                State::Done(value)
-            }
+            Role::Take(result) => self.take(result),
             Role::Lead => self.claim(flight, false),
             Role::LeadForParked(parked) => {
                 self.call.engine.renewals.release_parked(&parked);
@@ -270,6 +262,25 @@ impl Transition<'_> {
                 self.count_wait();
                 State::Following { flight, until }
             }
+        }
+    }
+
+    fn take(&self, SharedResult { value, is_stale, .. }: SharedResult) -> State {
+        let counters = &self.call.options.counters;
+        if is_stale {
+            counters.count(stats::Event::StaleHit);
+        } else if !self.history.has_waited {
+            counters.count_hit(stats::Event::RedisHit, value.is_empty);
+        }
+        State::Done(value)
+    }
+
+    /// While this caller waited for a hung lock, another of its flight may have run out of `wait` and
+    /// loaded. If that value is not stored, this caller would find the same lock and wait anew.
+    fn claim_again(&self, flight: FlightGuard) -> State {
+        match flight.result() {
+            Some(result) => self.take(result),
+            None => self.claim(flight, false),
         }
     }
 
