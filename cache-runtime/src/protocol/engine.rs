@@ -73,14 +73,15 @@ impl Engine {
             renewals: renewals.clone(),
             lock_ttl,
         });
+        let repeats = Arc::new(Repeats::new(marker.clone()));
         let engine = Arc::new(Self {
             settings,
             store,
             local,
             flights,
             renewals,
-            retry_queue: Arc::new(RetryQueue::new(marker.clone())),
-            repeats: Arc::new(Repeats::new(marker.clone())),
+            retry_queue: Arc::new(RetryQueue::new(marker.clone(), repeats.clone())),
+            repeats,
             marker,
             tasks: Tasks::new(),
             filter_samples: Throttle::new(10, Duration::from_secs(1)),

@@ -3,8 +3,10 @@
 use super::check::check;
 use super::history::History;
 use super::run::run;
-use super::scenario::{Event, Handle, Network, Operation, Read, Response, Scenario};
-use super::schema::{Millis, Template};
+use super::scenario::{
+    Event, Fault, Handle, Network, Operation, Read, Response, Scenario, Statement, Write,
+};
+use super::schema::{Millis, Template, Writer};
 
 /// Plays the events on two hosts, and checks every promise.
 #[track_caller]
@@ -43,4 +45,24 @@ fn a_blocked_leader_takes_the_result_of_a_waiter_that_overtook_it() {
         (101, call(1, read(Template::Member, 1))),
     ]);
     assert!(history.reads[1..].iter().all(|read| read.span.length() < 10_500), "{history:#?}");
+}
+
+#[test]
+fn a_derived_key_is_evicted_again_after_its_refused_base() {
+    let refuse = |template: Template, lasts| Event::Fault {
+        host: 0,
+        fault: Fault::Refuse { key: template.key(0), lasts },
+    };
+    let write = Write { writer: Writer::EvictNested, id: 0, statement: Statement::success(1) };
+    let history = play([
+        (0, call(1, read(Template::Derived, 1))),
+        (100, refuse(Template::Derived, 100)),
+        (100, refuse(Template::Base, 2000)),
+        (110, call(0, Operation::Write(write, Handle::Pool))),
+        (1000, call(1, read(Template::Derived, 1))),
+        (20_000, call(1, read(Template::Derived, 1))),
+    ]);
+    let derived = history.reads.iter().filter(|read| read.template == Template::Derived);
+    let rows = derived.flat_map(|read| read.result.iter().flatten().flatten());
+    assert_eq!(rows.map(|row| row.version).collect::<Vec<_>>(), [1, 1, 2]);
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::sweep::sweep;
-use super::{Marker, Marks, Target};
+use super::{Marker, Marks, Repeats, Target};
 use crate::base::throttle::Throttle;
 use crate::base::time::{Instant, WINDOW};
 use crate::protocol::background::{Job, Next, Worker};
@@ -22,6 +22,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 
 pub(crate) struct RetryQueue {
     marker: Arc<Marker>,
+    repeats: Arc<Repeats>,
     pending: Mutex<Pending>,
     /// Spares reads the lock while the queue is empty.
     is_in_use: AtomicBool,
@@ -51,9 +52,10 @@ struct Retry {
 }
 
 impl RetryQueue {
-    pub(crate) fn new(marker: Arc<Marker>) -> Self {
+    pub(crate) fn new(marker: Arc<Marker>, repeats: Arc<Repeats>) -> Self {
         Self {
             marker,
+            repeats,
             pending: Mutex::default(),
             is_in_use: AtomicBool::new(false),
             unconfirmed: AtomicU64::new(0),
@@ -122,16 +124,25 @@ impl RetryQueue {
         let mut released = Marks::evict(&self.marker, targets).await;
         released.unconfirmed.sort_unstable();
         let is_up = self.marker.store.mode() != Mode::Unavailable;
-        self.change(|pending| {
+        let has_failed = |target: &Target| released.unconfirmed.binary_search(target).is_ok();
+        let mut delivered: Vec<_> = due.iter().map(|(target, _)| target.clone()).collect();
+        delivered.retain(|target| target.key().is_some() && !has_failed(target));
+        let leaves_failed_keys = self.change(|pending| {
             for (target, tried) in due {
-                let has_failed = released.unconfirmed.binary_search(&target).is_ok();
+                let has_failed = has_failed(&target);
                 match pending.targets.get_mut(&target).filter(|retry| retry.write == tried.write) {
                     Some(_) if !has_failed => _ = pending.targets.remove(&target),
                     Some(retry) if is_up => retry.back_off(),
                     _ => {}
                 }
             }
+            pending.targets.values().any(Retry::has_failed)
         });
+        // A write names A and D, where D is built on A. The store takes D but refuses A, so another
+        // process refills D from the old A. To deliver A later would leave that D.
+        if leaves_failed_keys && !delivered.is_empty() {
+            self.repeats.add(delivered);
+        }
         if released.error.is_some() {
             self.enforce_limit();
         }
@@ -230,6 +241,10 @@ impl Pending {
 }
 
 impl Retry {
+    fn has_failed(&self) -> bool {
+        self.backoff > FIRST_BACKOFF
+    }
+
     fn back_off(&mut self) {
         self.due = Instant::now() + self.backoff;
         self.backoff = (2 * self.backoff).min(LONGEST_BACKOFF);
