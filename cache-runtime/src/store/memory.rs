@@ -225,9 +225,12 @@ impl Keyspace<'_> {
 
     fn take_upload(&mut self, live: &RawKey, rebuild: Stamp, length: usize) -> Option<Vec<u8>> {
         self.get(&raw_key::next_of(live)).filter(|next| next.starts_with(&rebuild.0))?;
-        let upload = self.take(&raw_key::upload_of(live)).filter(|_| length > 0);
-        Some(upload.map(|record| record.bytes).unwrap_or_default())
-            .filter(|bytes| bytes.len() == length)
+        if length == 0 {
+            return Some(Vec::new());
+        }
+        let upload = raw_key::upload_of(live);
+        self.get(&upload).filter(|bytes| bytes.len() == length)?;
+        self.take(&upload).map(|record| record.bytes)
     }
 
     fn get(&self, key: &RawKey) -> Option<&[u8]> {
