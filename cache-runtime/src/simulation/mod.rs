@@ -7,6 +7,8 @@ mod tests;
 
 mod regressions;
 
+mod against_redis;
+
 mod coverage;
 
 mod check;
