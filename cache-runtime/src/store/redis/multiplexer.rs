@@ -16,6 +16,9 @@ use crate::store::StoreError;
 
 /// Enough to fill a link. What is in flight cannot be overtaken, so the rest stays in the queue.
 const IN_FLIGHT: Size = Size { steps: 1024, bytes: 4 << 20 };
+/// On a cluster each step is a command, which its client times from when it was handed over. So the
+/// last of them must get its reply within the timeout, however steadily the others come.
+const CLUSTER_IN_FLIGHT: Size = Size { steps: 192, ..IN_FLIGHT };
 /// A socket takes this much at once, even if the other end is not reading.
 const SOCKET_BYTES: usize = 32 << 10;
 /// Timeouts in a row after which the connection is given up.
@@ -28,7 +31,8 @@ pub(super) async fn serve(shared: &Shared, dispatcher: &Dispatcher<'_>) -> Resul
     let Shared { queue, progress, .. } = shared;
     let Dispatcher { connection, lease, .. } = dispatcher;
     // On a cluster each call travels alone, so that a slow node delays only its own keys.
-    let requests_per_trip = if connection.is_cluster() { 1 } else { usize::MAX };
+    let (requests_per_trip, most_in_flight) =
+        if connection.is_cluster() { (1, CLUSTER_IN_FLIGHT) } else { (usize::MAX, IN_FLIGHT) };
     let (mut trips, mut large_reads) = (FuturesUnordered::new(), FuturesUnordered::new());
     let (mut heartbeats, mut probes) = (FuturesUnordered::new(), FuturesUnordered::new());
     let (mut in_flight, mut strikes) = (Size::default(), Strikes::new());
@@ -62,7 +66,7 @@ pub(super) async fn serve(shared: &Shared, dispatcher: &Dispatcher<'_>) -> Resul
                 lease.want_heartbeat();
                 continue;
             }
-            requests = queue.pop(requests_per_trip), if in_flight.fits(IN_FLIGHT) => {
+            requests = queue.pop(requests_per_trip), if in_flight.fits(most_in_flight) => {
                 let Some(mut requests) = requests else { break };
                 requests.retain_mut(Request::keep_wanted_steps);
                 if requests.is_empty() {
