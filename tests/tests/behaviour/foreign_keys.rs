@@ -3,7 +3,7 @@
 use cache_runtime::{Cache, Error};
 use cache_tests::filtered::{KNOWN, SHOPS, scan};
 use cache_tests::shops::{SHOP, held, listed_shop, put_shop, save_shop, shop, shops, stored};
-use cache_tests::{Db, Logs, Site, on_redis};
+use cache_tests::{Db, Logs, Site, eventually, on_redis};
 
 on_redis!(
     a_read_leaves_them_alone_and_says_so,
@@ -120,6 +120,7 @@ async fn one_that_arrives_during_a_load_is_left_alone(site: &Site) {
 async fn a_rebuild_leaves_another_type_alone(site: &Site) {
     let cache = site.cache().await;
     for key in ["%bloom:{shops}", "%bloom:{shops}:next", "%bloom:{shops}:upload"] {
+        eventually(async || !site.query::<bool>("EXISTS", key, &[])).await;
         site.query::<()>("RPUSH", key, &["job"]);
         let rebuilt = cache.scope(SHOPS.rebuild(|| scan(KNOWN))).await;
         assert!(matches!(rebuilt, Err(Error::ForeignKey)), "{key}: {rebuilt:?}");
