@@ -12,7 +12,7 @@ use crate::store::StoreError;
 
 /// The first of these texts that an error holds gives its kind. Its code is not enough: a command
 /// that fails inside a script is reported as `ERR`, in words that differ from version to version.
-const SIGNS: [(&str, StoreErrorKind); 22] = [
+const SIGNS: [(&str, StoreErrorKind); 23] = [
     ("NOPERM", PermissionDenied),
     ("The user executing the script can't", PermissionDenied),
     ("ACL failure", PermissionDenied),
@@ -26,6 +26,7 @@ const SIGNS: [(&str, StoreErrorKind); 22] = [
     ("NOREPLICAS", ReadOnly),
     ("MISCONF", ReadOnly),
     ("unknown command", Unsupported),
+    ("Unknown command", Unsupported),
     ("Unknown Redis command", Unsupported),
     ("cluster support disabled", Unsupported),
     ("CROSSSLOT", Unsupported),
