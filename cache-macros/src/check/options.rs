@@ -163,14 +163,6 @@ fn batch(model: &Model, each: &Each) -> Result<()> {
              take a slice, a `Vec` or a set",
         ));
     }
-    if let Some(handle) = model.inputs_of_body().find(|input| model.is_used_up(input)) {
-        let message = format!(
-            "a batch's body may run more than once, but a query uses up `{}`; \
-             add `+ Copy` to its bounds, which admits a pool, or take a `&mut` connection",
-            handle.name
-        );
-        return Err(Error::new(handle.ident.span(), message));
-    }
     if model.is_rendered(ids) {
         let message = format!(
             "a batch has one entry for each id; name `<{}>` in the key and tags, not `{}`",

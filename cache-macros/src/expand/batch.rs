@@ -94,7 +94,8 @@ fn narrow(ids: &Input) -> TokenStream {
 }
 
 /// The body runs again when it takes over from a holder that failed. So it borrows the other
-/// arguments, and gets clones of the owned ones that are in the key.
+/// arguments, and gets clones of the owned ones that are in the key. One that uses up its executor
+/// runs once.
 fn load_inline(model: &Model, ids: &Input) -> TokenStream {
     let at = model.function.output.span();
     let clones = model
@@ -107,9 +108,14 @@ fn load_inline(model: &Model, ids: &Input) -> TokenStream {
     let load = or_return(&code_at! { at =>
         ::cache_runtime::__private::Batch::load(&mut __batch, __body)
     });
+    let (repeat, missing) = if model.inputs_of_body().any(|input| model.is_used_up(input)) {
+        (code!(if), code!(missing_at_once))
+    } else {
+        (code!(while), code!(missing))
+    };
     code_at! { at =>
-        while let ::core::option::Option::Some(__missing) =
-            ::cache_runtime::__private::Batch::missing(&mut __batch).await
+        #repeat let ::core::option::Option::Some(__missing) =
+            ::cache_runtime::__private::Batch::#missing(&mut __batch).await
         {
             #(#clones)*
             #narrow

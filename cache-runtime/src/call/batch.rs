@@ -94,6 +94,17 @@ where
         self.wanted()
     }
 
+    /// The ids for a body that can run only once. If it has to run, it cannot take over later from
+    /// a leader that fails, so it also gets the ids that others are loading.
+    pub async fn missing_at_once(&mut self) -> Option<Vec<Id>> {
+        self.missing().await?;
+        for (_, source) in self.ids.iter_mut().filter(|(_, source)| matches!(source, Source::Read))
+        {
+            *source = Source::Body;
+        }
+        self.wanted()
+    }
+
     /// Runs the body for the ids that [`missing`](Self::missing) returned.
     ///
     /// # Errors

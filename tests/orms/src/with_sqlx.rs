@@ -36,7 +36,7 @@ impl Author {
     #[cached(key = "author:<id>", each(id in ids, by = |author| author.id), ttl = 60)]
     async fn get_many<'c, E>(ids: Vec<AuthorId>, exec: E) -> Result<Vec<Author>, StoreError>
     where
-        E: Executor<'c, Database = Sqlite> + Copy,
+        E: Executor<'c, Database = Sqlite>,
     {
         let mut query = QueryBuilder::new("SELECT id, name FROM authors WHERE id IN (");
         let mut list = query.separated(", ");

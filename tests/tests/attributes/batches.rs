@@ -75,6 +75,26 @@ async fn with_options(db: &Db, tenant: String, ids: &[i64]) -> Vec<Shop> {
     query(db, ids).await
 }
 
+/// In the manner of sqlx.
+trait Executor<'c> {
+    fn db(self) -> &'c Db;
+}
+
+impl<'c> Executor<'c> for &'c mut Db {
+    fn db(self) -> &'c Db {
+        self
+    }
+}
+
+async fn fetch<'c>(e: impl Executor<'c>, ids: &[i64]) -> Vec<Shop> {
+    query(e.db(), ids).await
+}
+
+#[cached(key = "batch:<id>", each(id in ids, by = |shop| shop.id), ttl = 30)]
+async fn through_executor<'c, E: Executor<'c>>(e: E, ids: &[i64]) -> Vec<Shop> {
+    fetch(e, ids).await
+}
+
 fn summary(shops: impl IntoIterator<Item = Shop>) -> Vec<(i64, u32)> {
     shops.into_iter().map(|s| (s.id, s.revision)).collect()
 }
@@ -92,6 +112,23 @@ tests! {
     async fn a_list_is_in_the_order_asked_with_each_id_once(db) {
         assert_eq!(summary(from_vec(db, vec![5, 2, 1, 5]).await), [(5, 3), (1, 3)]);
         assert_eq!(summary(from_vec(db, vec![1, 3, 5]).await), [(1, 3), (3, 1), (5, 3)]);
+    }
+
+    async fn a_body_may_use_up_its_executor(db) {
+        single(db, 1).await;
+        for _ in 0..2 {
+            let shops = through_executor(&mut db.clone(), &[1, 3, 5]).await;
+            assert_eq!((summary(shops), db.queries()), (vec![(1, 1), (3, 2), (5, 2)], 2));
+        }
+    }
+
+    async fn such_a_body_does_not_depend_on_a_leader_that_may_fail(db) {
+        let mut leader = Box::pin(single(db, 1));
+        assert!(futures_util::FutureExt::now_or_never(&mut leader).is_none());
+        let shops = through_executor(&mut db.clone(), &[1, 3]).await;
+        drop(leader);
+        assert_eq!(summary(shops), [(1, 2), (3, 2)]);
+        assert_eq!(single(db, 3).await.unwrap().revision, 2);
     }
 
     async fn no_ids_need_no_query(db) {

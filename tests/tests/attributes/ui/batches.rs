@@ -33,12 +33,4 @@ async fn by_on_a_write(ids: &[i64]) {}
 #[evict(key = "shop:<id>:<result>", each(id in ids))]
 async fn item_and_result(ids: &[i64]) {}
 
-trait Executor {}
-
-#[cached(key = "shop:<id>", each(id in ids), ttl = 30)]
-async fn used_up<E: Executor>(e: E, ids: &[i64]) -> Vec<(i64, i64)> {
-    drop(e);
-    Vec::new()
-}
-
 fn main() {}
