@@ -183,3 +183,22 @@ async fn writes_evict() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_slow_load_runs_once_though_every_caller_holds_a_connection() {
+    #[cached(key = "slow", ttl = 60)]
+    async fn slow(conn: &mut AsyncSqliteConnection) -> QueryResult<()> {
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        conn.batch_execute("SELECT 1").await
+    }
+
+    let cache = cache_runtime::Cache::memory();
+    let callers = (0..10).map(|_| {
+        tokio::spawn(cache.scope(async {
+            let mut conn = AsyncSqliteConnection::establish(":memory:").await.unwrap();
+            slow(&mut conn).await.unwrap();
+        }))
+    });
+    futures_util::future::try_join_all(callers).await.unwrap();
+    assert_eq!(cache.stats().template("slow").loads, 1);
+}

@@ -3,9 +3,12 @@
 
 use cache_runtime::{cached, evict, put, transaction};
 use futures_util::TryStreamExt;
+use futures_util::future::join;
 use serde::{Deserialize, Serialize};
 use sqlx::sqlite::SqlitePoolOptions;
-use sqlx::{Acquire, Executor, FromRow, QueryBuilder, Sqlite, SqlitePool, Transaction};
+use sqlx::{
+    Acquire, Executor, FromRow, QueryBuilder, Sqlite, SqliteConnection, SqlitePool, Transaction,
+};
 
 use crate::with_cache;
 
@@ -189,6 +192,45 @@ async fn a_generic_handle_is_a_pool_or_a_connection_by_its_type() {
         Author::claim_count(&mut *tx, 50).await;
         tx.rollback().await.unwrap();
         assert_eq!(Author::count(&pool).await.unwrap(), 2);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_count_that_is_rolled_back_is_not_cached() {
+    #[evict(key = "author:<id>")]
+    async fn delete(conn: &mut SqliteConnection, id: AuthorId) -> sqlx::Result<()> {
+        sqlx::query("DELETE FROM authors WHERE id = ?").bind(id).execute(conn).await.map(drop)
+    }
+
+    #[cached(key = "author-count", ttl = 60)]
+    async fn count<'c>(executor: impl Executor<'c, Database = Sqlite>) -> sqlx::Result<i64> {
+        sqlx::query_scalar("SELECT count(*) FROM authors").fetch_one(executor).await
+    }
+
+    with_cache(async {
+        let pool = database().await;
+        let mut tx = pool.begin().await.unwrap();
+        delete(&mut tx, BEN).await.unwrap();
+        assert_eq!(count(&mut *tx).await.unwrap(), 1);
+        tx.rollback().await.unwrap();
+        assert_eq!(count(&pool).await.unwrap(), 2);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_caller_with_the_last_connection_does_not_wait_for_a_load_that_needs_it() {
+    #[cached(key = "one", ttl = 60, wait = "1h")]
+    async fn one<'c>(executor: impl Executor<'c, Database = Sqlite>) -> sqlx::Result<i64> {
+        sqlx::query_scalar("SELECT 1").fetch_one(executor).await
+    }
+
+    with_cache(async {
+        let pool = database().await;
+        let mut conn = pool.acquire().await.unwrap();
+        let both = join(one(&pool), async move { one(&mut *conn).await }).await;
+        assert!(matches!(both, (Ok(1), Ok(1))), "{both:?}");
     })
     .await;
 }

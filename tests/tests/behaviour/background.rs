@@ -6,7 +6,7 @@ use cache_tests::{Db, Found, Hold, Server, Site, connected, eventually, on_every
 
 on_every_store!(shutdown_ends_a_refresh_and_frees_its_lock);
 
-#[cached(key = "shop:<id>", strategy = "logical", stale = LONG, wait = LONG, ttl = |shop| first_is_short(shop.as_ref()))]
+#[cached(key = "shop:<id>", shared, strategy = "logical", stale = LONG, wait = LONG, ttl = |shop| first_is_short(shop.as_ref()))]
 async fn shop(db: &Db, id: u64) -> Found {
     db.load(id).await
 }
