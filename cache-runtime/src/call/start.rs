@@ -51,18 +51,23 @@ impl<V: Value> Cached<'_, V> {
     /// Compiled once for each type of value, and not for each function.
     #[inline(never)]
     pub fn start(&self, target: &Target<'_>, hit: &mut Option<V>) -> Pending {
+        Pending(Context::with(|context| self.start_in(context, target, hit)))
+    }
+
+    #[inline]
+    fn start_in(
+        &self,
+        context: &Context,
+        target: &Target<'_>,
+        hit: &mut Option<V>,
+    ) -> Option<Box<Read>> {
+        let (engine, began) = (self.engine(context)?, context.call_began());
+        let key = self.cacheable_key(context, target);
+        let miss =
+            key.and_then(|key| self.try_copy(context, engine, key, target, began, hit)).err()?;
         let mut read = None;
-        Context::with(|context| {
-            let Some(engine) = self.engine(context) else { return };
-            let began = context.call_began();
-            let tried = self.cacheable_key(context, target);
-            if let Err(miss) =
-                tried.and_then(|key| self.try_copy(context, engine, key, target, began, hit))
-            {
-                self.request(&mut read, (context, engine, began), target, 0, miss);
-            }
-        });
-        Pending(read)
+        self.request(&mut read, (context, engine, began), target, 0, miss);
+        read
     }
 
     /// `None` if there is no cache, or it is disabled.

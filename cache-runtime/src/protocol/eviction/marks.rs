@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{FilterUpdate, Target};
+use crate::base::store_error::StoreErrorKind;
 use crate::base::time::{Instant, WINDOW};
 use crate::format::raw_key::{self, RawKey};
 use crate::format::stamp::{Kind, Stamp};
@@ -231,6 +232,14 @@ impl Marks {
             let token = match outcome {
                 Outcome::Applied => key.token(),
                 Outcome::JoinedAs(token) => Some(token),
+                // This join did not happen, so there is no token to withdraw at the end.
+                Outcome::Failed(error)
+                    if error.kind() == StoreErrorKind::PermissionDenied
+                        && key.token() == Some(new_token) =>
+                {
+                    key.state = KeyState::Unmarked;
+                    None
+                }
                 _ => None,
             };
             if let Some(token) = token {
