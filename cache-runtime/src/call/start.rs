@@ -163,7 +163,7 @@ impl<V: Value> Cached<'_, V> {
             engine.templates.counters(self.storing.template).count(Event::Uncached);
             return false;
         };
-        let read = read.get_or_insert_with(|| self.new_read(context, engine, began));
+        let read = read.get_or_insert_with(|| Box::new(self.new_read(context, engine, began)));
         if let Miss::Revive(lease) = miss {
             read.lapsed_lease = Some(lease);
         }
@@ -177,7 +177,7 @@ impl<V: Value> Cached<'_, V> {
         true
     }
 
-    fn new_read(&self, context: &Context, engine: &Arc<Engine>, began: Instant) -> Box<Read> {
+    fn new_read(&self, context: &Context, engine: &Arc<Engine>, began: Instant) -> Read {
         let options = Options {
             codec: Storing::<V>::CODEC,
             counters: engine.templates.counters(self.storing.template),
@@ -188,6 +188,6 @@ impl<V: Value> Cached<'_, V> {
             filter: self.bloom.map(|bloom| &bloom.0),
         };
         let caller = Caller::new(began, self.wait.min(LONGEST), self.access == Access::Connection);
-        Box::new(Read::new(engine.clone(), options, caller))
+        Read::new(engine.clone(), options, caller)
     }
 }

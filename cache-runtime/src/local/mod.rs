@@ -71,7 +71,8 @@ pub(crate) enum Usable<'a> {
 
 impl LocalCopy {
     /// Whether a call that declares these tags may be served this copy.
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "as a call, it makes a hit a tenth slower")]
     pub(crate) fn usable<'t>(
         &self,
         wanted: Wanted,
