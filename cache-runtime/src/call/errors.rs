@@ -20,12 +20,12 @@ pub struct Holder<E, H> {
 }
 
 impl<E> ErrorsOf<E> {
+    #[must_use]
     pub fn new<T>(_: &Pin<&mut impl Future<Output = Result<T, E>>>) -> Self {
         Self(AnyErrors(PhantomData))
     }
 }
 
-#[expect(clippy::unused_self, reason = "the receiver carries a type that an expansion cannot name")]
 impl<E: Send> ErrorsOf<E> {
     #[must_use]
     pub fn holder(&self) -> Holder<E, E> {

@@ -65,8 +65,8 @@ pub struct Key {
     text: Text,
     /// A placeholder failed to serialize or nests too deep, so `text` names no entry.
     broken: bool,
-    /// One [`Guise`] for each placeholder, as the digits of a number.
-    guises: u64,
+    /// One [`PartKind`] for each placeholder, as the digits of a number.
+    part_kinds: u64,
     /// The [`Unserialized`] of its placeholders, or 0 if they have none.
     unserialized: u64,
     origin: Origin,
@@ -83,20 +83,20 @@ enum Origin {
 
 /// Tells apart values that print alike. Integers, `bool`s and most text are `Usual`.
 #[derive(Clone, Copy)]
-enum Guise {
+enum PartKind {
     Usual,
     Float,
     /// Text that may read as a number or a `bool`.
-    Lookalike,
+    NumericText,
 }
 
-impl Guise {
+impl PartKind {
     const COUNT: u64 = 3;
 
     #[inline]
     fn of_text(text: &[u8]) -> Self {
         match text {
-            [b'0'..=b'9' | b'-', ..] | b"true" | b"false" | b"inf" | b"NaN" => Self::Lookalike,
+            [b'0'..=b'9' | b'-', ..] | b"true" | b"false" | b"inf" | b"NaN" => Self::NumericText,
             _ => Self::Usual,
         }
     }
@@ -124,7 +124,7 @@ impl Key {
     /// evicts both, but in an untagged enum they are different arguments.
     #[inline]
     pub(crate) fn fingerprint(&self, of_function: u64) -> u64 {
-        of_function ^ self.guises ^ self.unserialized
+        of_function ^ self.part_kinds ^ self.unserialized
     }
 
     /// An empty key that also works out its other spellings, which a read need not pay for.
@@ -188,12 +188,12 @@ impl Key {
     #[inline]
     fn push<T: Serialize + ?Sized>(&mut self, value: &T, tuples: Tuples) {
         let start = self.text.len();
-        let guise = Plain::new(self, tuples).print(value).unwrap_or_else(|Stop| {
+        let kind = Plain::new(self, tuples).print(value).unwrap_or_else(|Stop| {
             self.text.truncate(start);
             self.push_hashed(value);
-            Guise::Usual
+            PartKind::Usual
         });
-        self.guises = self.guises.wrapping_mul(Guise::COUNT).wrapping_add(guise as u64);
+        self.part_kinds = self.part_kinds.wrapping_mul(PartKind::COUNT).wrapping_add(kind as u64);
     }
 
     fn as_text(&self) -> Cow<'_, str> {

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Write};
 
 use serde::ser::{Impossible, Serialize, SerializeTuple, Serializer};
 
-use super::{Guise, Key, MAX_DEPTH, MAX_PART_BYTES, hex};
+use super::{Key, MAX_DEPTH, MAX_PART_BYTES, PartKind, hex};
 use crate::codec::{Stop, is_json};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,7 +29,7 @@ impl<'a> Plain<'a> {
     }
 
     #[inline]
-    pub(super) fn print<T: Serialize + ?Sized>(mut self, value: &T) -> Result<Guise, Stop> {
+    pub(super) fn print<T: Serialize + ?Sized>(mut self, value: &T) -> Result<PartKind, Stop> {
         // JSON's `1` and `"1"` are different values of one type, and would print alike.
         if self.depth > MAX_DEPTH || is_json::<T>() {
             return Err(Stop);
@@ -40,9 +40,9 @@ impl<'a> Plain<'a> {
 
     #[inline]
     #[expect(clippy::unnecessary_wraps, reason = "ends the serializer's methods")]
-    fn verbatim(self, text: &str) -> Result<Guise, Stop> {
+    fn verbatim(self, text: &str) -> Result<PartKind, Stop> {
         self.key.push_text(text);
-        Ok(Guise::Usual)
+        Ok(PartKind::Usual)
     }
 
     #[inline]
@@ -93,7 +93,7 @@ impl Write for Plain<'_> {
 macro_rules! integers {
     ($($method:ident($type:ty))*) => {$(
         #[inline]
-        fn $method(self, value: $type) -> Result<Guise, Stop> {
+        fn $method(self, value: $type) -> Result<PartKind, Stop> {
             self.verbatim(itoa::Buffer::new().format(value))
         }
     )*};
@@ -102,22 +102,22 @@ macro_rules! integers {
 macro_rules! compounds {
     ($($method:ident($($argument:ty),*))*) => {$(
         #[inline]
-        fn $method(self, $(_: $argument),*) -> Result<Impossible<Guise, Stop>, Stop> {
+        fn $method(self, $(_: $argument),*) -> Result<Impossible<PartKind, Stop>, Stop> {
             Err(Stop)
         }
     )*};
 }
 
 impl Serializer for Plain<'_> {
-    type Ok = Guise;
+    type Ok = PartKind;
     type Error = Stop;
     type SerializeTuple = Self;
-    type SerializeSeq = Impossible<Guise, Stop>;
-    type SerializeTupleStruct = Impossible<Guise, Stop>;
-    type SerializeTupleVariant = Impossible<Guise, Stop>;
-    type SerializeMap = Impossible<Guise, Stop>;
-    type SerializeStruct = Impossible<Guise, Stop>;
-    type SerializeStructVariant = Impossible<Guise, Stop>;
+    type SerializeSeq = Impossible<PartKind, Stop>;
+    type SerializeTupleStruct = Impossible<PartKind, Stop>;
+    type SerializeTupleVariant = Impossible<PartKind, Stop>;
+    type SerializeMap = Impossible<PartKind, Stop>;
+    type SerializeStruct = Impossible<PartKind, Stop>;
+    type SerializeStructVariant = Impossible<PartKind, Stop>;
 
     integers! {
         serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
@@ -135,39 +135,39 @@ impl Serializer for Plain<'_> {
     }
 
     #[inline]
-    fn serialize_bool(self, value: bool) -> Result<Guise, Stop> {
+    fn serialize_bool(self, value: bool) -> Result<PartKind, Stop> {
         self.verbatim(if value { "true" } else { "false" })
     }
 
-    fn serialize_f32(self, value: f32) -> Result<Guise, Stop> {
-        self.collect_str(&value).map(|_| Guise::Float)
+    fn serialize_f32(self, value: f32) -> Result<PartKind, Stop> {
+        self.collect_str(&value).map(|_| PartKind::Float)
     }
 
-    fn serialize_f64(self, value: f64) -> Result<Guise, Stop> {
-        self.collect_str(&value).map(|_| Guise::Float)
+    fn serialize_f64(self, value: f64) -> Result<PartKind, Stop> {
+        self.collect_str(&value).map(|_| PartKind::Float)
     }
 
     #[inline]
-    fn serialize_char(self, value: char) -> Result<Guise, Stop> {
+    fn serialize_char(self, value: char) -> Result<PartKind, Stop> {
         self.serialize_str(value.encode_utf8(&mut [0; 4]))
     }
 
     #[inline]
-    fn serialize_str(mut self, value: &str) -> Result<Guise, Stop> {
-        self.escaped(value).map(|()| Guise::of_text(value.as_bytes()))
+    fn serialize_str(mut self, value: &str) -> Result<PartKind, Stop> {
+        self.escaped(value).map(|()| PartKind::of_text(value.as_bytes()))
     }
 
-    fn collect_str<T: Display + ?Sized>(mut self, value: &T) -> Result<Guise, Stop> {
+    fn collect_str<T: Display + ?Sized>(mut self, value: &T) -> Result<PartKind, Stop> {
         write!(self, "{value}").map_err(|fmt::Error| Stop)?;
-        Ok(Guise::of_text(&self.key.text[self.start..]))
+        Ok(PartKind::of_text(&self.key.text[self.start..]))
     }
 
-    fn serialize_bytes(self, _: &[u8]) -> Result<Guise, Stop> {
+    fn serialize_bytes(self, _: &[u8]) -> Result<PartKind, Stop> {
         Err(Stop)
     }
 
     #[inline]
-    fn serialize_none(self) -> Result<Guise, Stop> {
+    fn serialize_none(self) -> Result<PartKind, Stop> {
         if self.inside_some {
             return Err(Stop);
         }
@@ -175,35 +175,35 @@ impl Serializer for Plain<'_> {
     }
 
     #[inline]
-    fn serialize_some<T: Serialize + ?Sized>(mut self, value: &T) -> Result<Guise, Stop> {
+    fn serialize_some<T: Serialize + ?Sized>(mut self, value: &T) -> Result<PartKind, Stop> {
         self.inside_some = true;
         self.print(value)
     }
 
     #[inline]
-    fn serialize_unit(self) -> Result<Guise, Stop> {
+    fn serialize_unit(self) -> Result<PartKind, Stop> {
         self.verbatim("%unit")
     }
 
     #[inline]
-    fn serialize_unit_struct(self, _: &'static str) -> Result<Guise, Stop> {
+    fn serialize_unit_struct(self, _: &'static str) -> Result<PartKind, Stop> {
         self.serialize_unit()
     }
 
     #[inline]
-    fn serialize_unit_variant(self, _: &str, _: u32, variant: &str) -> Result<Guise, Stop> {
+    fn serialize_unit_variant(self, _: &str, _: u32, variant: &str) -> Result<PartKind, Stop> {
         self.serialize_str(variant)
     }
 
     #[inline]
-    fn serialize_newtype_struct<T>(self, _: &str, value: &T) -> Result<Guise, Stop>
+    fn serialize_newtype_struct<T>(self, _: &str, value: &T) -> Result<PartKind, Stop>
     where
         T: Serialize + ?Sized,
     {
         self.print(value)
     }
 
-    fn serialize_newtype_variant<T>(self, _: &str, _: u32, _: &str, _: &T) -> Result<Guise, Stop>
+    fn serialize_newtype_variant<T>(self, _: &str, _: u32, _: &str, _: &T) -> Result<PartKind, Stop>
     where
         T: Serialize + ?Sized,
     {
@@ -220,7 +220,7 @@ impl Serializer for Plain<'_> {
 }
 
 impl SerializeTuple for Plain<'_> {
-    type Ok = Guise;
+    type Ok = PartKind;
     type Error = Stop;
 
     #[inline]
@@ -231,9 +231,9 @@ impl SerializeTuple for Plain<'_> {
     }
 
     #[inline]
-    fn end(self) -> Result<Guise, Stop> {
+    fn end(self) -> Result<PartKind, Stop> {
         // The separator after the last part.
         self.key.text.pop();
-        Ok(Guise::Usual)
+        Ok(PartKind::Usual)
     }
 }

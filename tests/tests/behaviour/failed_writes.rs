@@ -144,7 +144,7 @@ async fn a_reader_waits_for_one_write_of_an_unbroken_series() {
     for writers in 1..=2 {
         start(&cache, async {
             loop {
-                slow_write().await
+                slow_write().await;
             }
         });
         sleep(BODY / 2).await;

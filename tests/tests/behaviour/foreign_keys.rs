@@ -1,9 +1,9 @@
 //! Other programs' data at the cache's keys.
 
-use cache_runtime::{Cache, Error};
+use cache_runtime::{Cache, Error, cached};
 use cache_tests::filtered::{KNOWN, SHOPS, scan};
-use cache_tests::shops::{SHOP, held, listed_shop, put_shop, save_shop, shop, shops, stored};
-use cache_tests::{Db, Logs, Site, eventually, on_redis};
+use cache_tests::shops::{held, listed_shop, put_shop, save_shop, shop, shops, stored};
+use cache_tests::{Db, Found, Logs, Site, eventually, on_redis};
 
 on_redis!(
     a_read_leaves_them_alone_and_says_so,
@@ -47,22 +47,27 @@ fn shop_key(id: u64) -> String {
 }
 
 async fn a_read_leaves_them_alone_and_says_so(site: &Site) {
-    let (db, cache, logs) =
-        (Db::leaked(), site.cache_from(Cache::builder()).await, Logs::capture());
-    let planted = plant(site, shop_key);
+    // A template of its own, by which to tell its warnings from those of other tests.
+    #[cached(key = "taken:<id>", ttl = 600)]
+    async fn taken(db: &Db, id: u64) -> Found {
+        db.load(id).await
+    }
+
+    let (db, logs, key) = (Db::leaked(), Logs::capture(), |id| format!("taken:{id}"));
+    let (cache, planted) = (site.cache_from(Cache::builder()).await, plant(site, key));
     for id in ids().chain(ids()) {
         db.commit(id);
-        assert_eq!(cache.scope(shop(db, id)).await, Ok(db.row(id)));
+        assert_eq!(cache.scope(taken(db, id)).await, Ok(db.row(id)));
     }
-    assert_eq!(contents(site, shop_key), planted);
-    let counts = cache.stats().template(SHOP);
+    assert_eq!(contents(site, key), planted);
+    let counts = cache.stats().template("taken:<id>");
     assert_eq!((counts.foreign_keys, counts.errors), (14, 0));
-    assert_eq!(logs.warnings("another program").len(), 1);
+    assert!(matches!(&logs.warnings("taken:<id>")[..], [only] if only.contains("another program")));
 }
 
 async fn a_batch_caches_the_keys_beside_them(site: &Site) {
     let (db, cache) = (Db::leaked(), site.cache().await);
-    let (planted, all) = (plant(site, shop_key), Vec::from_iter(0..20));
+    let (planted, all) = (plant(site, shop_key), (0..20).collect::<Vec<_>>());
     for _ in 0..2 {
         assert_eq!(cache.scope(shops(db, &all)).await, Ok(db.rows(&all)));
     }

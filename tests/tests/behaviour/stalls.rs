@@ -145,8 +145,8 @@ async fn callers_that_hold_the_pool_do_not_wait_for_a_load_that_needs_it(site: &
     let (pool, other_pool) = (Pool::of(10, db), Pool::of(10, db));
     let connections = join_all((0..10).map(|_| pool.acquire())).await;
     let leader = lead_without_connection(&here, &pool, 1).await;
-    let mut callers =
-        Vec::from_iter(connections.into_iter().map(|conn| read_through(&here, conn, 1)));
+    let mut callers: Vec<_> =
+        connections.into_iter().map(|conn| read_through(&here, conn, 1)).collect();
     callers.extend([leader, start(&there, async move { pooled(&other_pool, 1).await })]);
     for found in soon(join_all(callers)).await {
         assert_eq!(found, Ok(db.row(1)));
@@ -156,13 +156,13 @@ async fn callers_that_hold_the_pool_do_not_wait_for_a_load_that_needs_it(site: &
 
 async fn two_processes_do_not_wait_for_each_others_pools(site: &Site) {
     let (db, (here, there)) = (Db::leaked(), site.default_pair().await);
-    let (pool_here, pool_there) = (Pool::of(1, db), Pool::of(1, db));
-    let (conn_here, conn_there) = (pool_here.acquire().await, pool_there.acquire().await);
+    let (pool, other_pool) = (Pool::of(1, db), Pool::of(1, db));
+    let (conn, other_conn) = (pool.acquire().await, other_pool.acquire().await);
     let callers = [
-        lead_without_connection(&here, &pool_here, 1).await,
-        lead_without_connection(&there, &pool_there, 2).await,
-        read_through(&here, conn_here, 2),
-        read_through(&there, conn_there, 1),
+        lead_without_connection(&here, &pool, 1).await,
+        lead_without_connection(&there, &other_pool, 2).await,
+        read_through(&here, conn, 2),
+        read_through(&there, other_conn, 1),
     ];
     assert_eq!(soon(join_all(callers)).await, [1, 2, 2, 1].map(|id| Ok(db.row(id))));
 }

@@ -1,6 +1,5 @@
 //! What callers see while Redis, the link to it or their own runtime is in trouble.
 
-mod backlog;
 #[cfg(target_os = "linux")]
 mod clocks;
 mod connection;
@@ -10,6 +9,7 @@ mod heavy_traffic;
 mod memory;
 mod outages;
 mod redis_facts;
+mod retry_queue;
 mod runtimes;
 mod scene;
 #[cfg(target_os = "linux")]

@@ -212,8 +212,9 @@ impl Renewals {
                 if let Some(renewals) = renewals.upgrade()
                     && caller.pending_wake() == Some(wake)
                 {
-                    let keys = renewals.release_parked(&caller);
-                    keys.iter().for_each(|key| renewals.flights.clear_leaders(key));
+                    for key in renewals.release_parked(&caller) {
+                        renewals.flights.clear_leaders(&key);
+                    }
                 }
             });
         }

@@ -47,7 +47,7 @@ async fn run(job: Weak<impl Job>, woken: Arc<Notify>) {
             Next::WhenWoken => woken.notified().await,
             Next::After(pause) => tokio::time::sleep(pause).await,
             Next::WhenWokenOrAfter(pause) => {
-                _ = tokio::time::timeout(pause, woken.notified()).await
+                _ = tokio::time::timeout(pause, woken.notified()).await;
             }
         }
     }

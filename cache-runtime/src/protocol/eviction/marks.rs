@@ -110,7 +110,7 @@ impl Marks {
     pub(crate) fn add(&mut self, target: Target, hold_until: Option<Instant>) {
         match target {
             Target::Key(key) => {
-                self.keys.push(MarkedKey { key, hold_until, state: KeyState::Unmarked })
+                self.keys.push(MarkedKey { key, hold_until, state: KeyState::Unmarked });
             }
             Target::Filter(update) => {
                 self.updates.push(update);
@@ -185,18 +185,18 @@ impl Marks {
             outcomes = self.leave(None, &[]).await;
         }
 
-        let is_done = |outcome: &Option<Outcome>| match outcome {
+        let is_evicted = |outcome: &Option<Outcome>| match outcome {
             Some(Outcome::Applied) => true,
             // Lost twice, but the second mark came after the commit, so it has done its work.
             Some(Outcome::Rejected) => self.error.is_none(),
             _ => false,
         };
-        let left = self.keys.iter().zip(&outcomes).filter(|(_, outcome)| !is_done(outcome));
+        let left = self.keys.iter().zip(&outcomes).filter(|(_, outcome)| !is_evicted(outcome));
         let keys = left.map(|(key, _)| Target::Key(key.key.clone()));
         let updates = self.unconfirmed_updates.iter().copied().map(Target::Filter);
         let unconfirmed = keys.chain(updates).collect();
         let has_missed = outcomes.iter().any(|outcome| *outcome != Some(Outcome::Applied));
-        let is_partial = has_missed && outcomes.len() > 1 && outcomes.iter().any(is_done);
+        let is_partial = has_missed && outcomes.len() > 1 && outcomes.iter().any(is_evicted);
         self.keys.clear();
         self.wait_out_window().await;
         Released { unconfirmed, error: self.error.take(), is_partial }

@@ -33,7 +33,8 @@ pub(crate) struct Loaded {
     pub(crate) draft: Option<Draft>,
 }
 
-/// To drop it is to cancel it: its locks are freed, and waiters take over.
+/// To drop it is to cancel it: its locks are freed, and waiters take over. It stays in its box, so
+/// that the futures of annotated functions are small.
 pub(crate) struct Load {
     keys: SmallVec<[LoadingKey; 1]>,
     /// That of the connection which took the locks.
@@ -50,10 +51,6 @@ pub(crate) trait Prepare: FnMut(usize, usize, &Engine, &Counters) -> Loaded {}
 
 impl<F: FnMut(usize, usize, &Engine, &Counters) -> Loaded> Prepare for F {}
 
-#[expect(
-    clippy::boxed_local,
-    reason = "it stays boxed, to keep annotated functions' futures small"
-)]
 impl Load {
     pub(super) fn add(load: &mut Option<Box<Self>>, key: LoadingKey, call: &Arc<Call>) {
         let new = || Self {
@@ -100,9 +97,9 @@ impl Load {
                 if awaits_reply { _ = pending.send().await } else { pending.send_unawaited().await }
             });
             if is_background {
-                sent.await
+                sent.await;
             } else {
-                call.caller.watched(sent).await
+                call.caller.watched(sent).await;
             }
             filter::audit(&call, missed_by_filter).await;
             drop(permit);

@@ -62,7 +62,8 @@ impl Transaction {
 
     fn with(&self, engine: &Arc<Engine>, change: impl FnOnce(&mut Combined)) {
         let mut all = self.0.lock();
-        if let Some(combined) = all.iter_mut().find(|it| std::ptr::eq(it.write.engine(), &**engine))
+        if let Some(combined) =
+            all.iter_mut().find(|it| Arc::ptr_eq(&it.write.unfinished.engine, engine))
         {
             return change(combined);
         }

@@ -55,7 +55,7 @@ async fn writes_made_during_an_outage_reach_other_processes_after_it() {
 }
 
 #[tokio::test]
-async fn the_writer_trusts_every_key_but_those_that_it_still_owes() {
+async fn the_writer_trusts_every_key_but_those_whose_eviction_is_pending() {
     let scene = Scene::start().await;
     let Scene { db, here, .. } = &scene;
     here.scope(shops(db, &[1, 2])).await.unwrap();
@@ -71,7 +71,11 @@ async fn the_writer_trusts_every_key_but_those_that_it_still_owes() {
     assert_current(here, db, 2).await;
     assert_eq!(db.loads.count(), loads);
 
+    // Redis has the old row, and can be read again before the queue's next try.
     scene.allow_keys();
+    assert_eq!(stored(here, 1).await, None);
+    assert_current(here, db, 1).await;
+    assert_eq!(here.scope(listed_shop(db, 3)).await, Ok(db.row(3)));
     until_local(here, || shop(db, 1)).await;
     assert_current(here, db, 1).await;
 }
@@ -153,7 +157,7 @@ async fn an_overflow_evicts_every_entry_under_the_prefix_and_nothing_else() {
     scene.queue(LIMIT..2 * LIMIT).await;
     assert_eq!(here.stats().queued_evictions as u64, LIMIT);
 
-    // It has forgotten which keys it owes, so until it can sweep it trusts none.
+    // It has forgotten which keys are pending, so until it can sweep it trusts none.
     add_user(server, "-scan");
     scene.proxy.restore();
     eventually(async || here.stats().mode == Mode::Tracking).await;
@@ -186,7 +190,7 @@ async fn shutdown_sends_the_queue_or_says_that_it_could_not() {
 }
 
 #[tokio::test]
-async fn shutdown_during_an_outage_fails_only_if_something_is_owed() {
+async fn shutdown_during_an_outage_fails_only_if_something_is_queued() {
     let scene = Scene::start().await;
     scene.cut_off().await;
     soon(scene.here.shutdown()).await.unwrap();
