@@ -70,18 +70,14 @@ mod store;
 
 mod format;
 
-mod key;
-
-mod codec;
-
 mod base;
 
 pub use api::{Bloom, Builder, Cache, bypass, refresh, transaction};
 pub use base::error::Error;
 pub use base::store_error::{StoreError, StoreErrorKind};
 pub use cache_macros::{cached, evict, key, put};
-pub use codec::Value;
-pub use key::Key;
+pub use format::codec::Value;
+pub use format::key::Key;
 pub use stats::{Stats, TemplateStats};
 pub use store::Mode;
 
@@ -92,5 +88,5 @@ pub mod __private {
         Access, Batch, Cached, EMPTY_TTL_LIMIT, ErrorsOf, Storing, Target, Targets, Ttl, Write,
     };
     pub use crate::expansion::*;
-    pub use crate::key::Member;
+    pub use crate::format::key::Member;
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use crate::key::{Role, Usage};
+use crate::format::key::{Role, Usage};
 
 /// Checks the templates of all annotated functions in the program against each other.
 ///

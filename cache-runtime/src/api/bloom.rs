@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Cache;
 use crate::base::error::Error;
 use crate::format::filter::Layout;
-use crate::key::Member;
+use crate::format::key::Member;
 use crate::protocol::filter::{self, Filter};
 
 /// A Bloom filter of the ids that exist, kept in the current cache's store.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::Builder;
 use crate::base::error::Error;
-use crate::codec::{self, Value};
+use crate::format::codec::{self, Value};
 use crate::format::entry::Entry;
+use crate::format::key::Key;
 use crate::format::raw_key::{self, HEARTBEAT};
 use crate::format::stamp::{Kind, Stamp};
-use crate::key::Key;
 use crate::protocol::context::{self, Context};
 use crate::protocol::engine::{Engine, EngineRef};
 use crate::protocol::eviction::Target;

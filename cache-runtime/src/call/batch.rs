@@ -10,8 +10,8 @@ use futures_util::future::BoxFuture;
 use super::start::Miss;
 use super::storing::{Storing, restore};
 use super::{Cached, Target};
-use crate::codec::Value;
-use crate::key::{Key, Member};
+use crate::format::codec::Value;
+use crate::format::key::{Key, Member};
 use crate::protocol::context::Context;
 use crate::protocol::read::{Found, Load, Progress, Read};
 

@@ -8,7 +8,7 @@ use super::Access;
 use super::start::Pending;
 use super::storing::{Lifetime, Storing, restore};
 use crate::api::{Bloom, Cache};
-use crate::codec::Value;
+use crate::format::codec::Value;
 use crate::protocol::read::{Load, OnExpiry, Prepare, Progress};
 
 #[must_use]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::base::random::random_range;
 use crate::base::time::LONGEST;
-use crate::codec::{self, Refusal, Same, Value};
+use crate::format::codec::{self, Refusal, Same, Value};
 use crate::format::entry::{Draft, Life};
 use crate::local::AnyValue;
 use crate::protocol::engine::Engine;

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use serde::Serialize;
 
 use super::levels::levels;
-use crate::key::{Unserialized, Views};
+use crate::format::key::{Unserialized, Views};
 
 levels! {
     /// Names the type of a placeholder.

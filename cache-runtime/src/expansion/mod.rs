@@ -31,4 +31,4 @@ pub use self::response::assert_not_response;
 pub use self::returned::{Returned, members_of_parts};
 pub use self::settings::{duration, store_row_if, ttl_of_row, ttl_of_value};
 pub use self::site::Site;
-pub use crate::key::{Declaration, Role, Template};
+pub use crate::format::key::{Declaration, Role, Template};

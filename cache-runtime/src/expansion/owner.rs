@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::key::{Declaration, Role, Usage};
+use crate::format::key::{Declaration, Role, Usage};
 
 pub(super) fn of(function: &'static Declaration) -> Option<String> {
     let key = Usage { function, template: function.templates.first()? };

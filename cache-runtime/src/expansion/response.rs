@@ -1,6 +1,6 @@
 //! Words the error for a handler that returns a response, such as `axum::Json<T>`.
 
-use crate::codec::{Same, Value};
+use crate::format::codec::{Same, Value};
 
 /// The name alone does not tell: sqlx's `Json<T>` is a value. As this trait implies `Value`, the
 /// compiler leaves out its error for that one.

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use crate::key::{Key, Member};
+use crate::format::key::{Key, Member};
 
 /// The value that a write returned. An `Option` is looked into.
 pub struct Returned<'a, T>(ReturnedRow<'a, T>);

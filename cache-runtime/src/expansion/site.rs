@@ -10,8 +10,8 @@ use super::generics::Generics;
 use super::handles::Handles;
 use super::owner;
 use crate::call::Access;
-use crate::codec::{self, Same, Value};
-use crate::key::Declaration;
+use crate::format::codec::{self, Same, Value};
+use crate::format::key::Declaration;
 
 /// The `static` of one annotated function. All instantiations of a generic function share it, so
 /// it holds a list, which only grows and is read without a lock.

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use crate::codec::{Same, same_by_debug, same_by_eq, same_by_eq_and_debug};
+use crate::format::codec::{Same, same_by_debug, same_by_eq, same_by_eq_and_debug};
 
 /// Names the type `V` in an expansion, which cannot spell it.
 pub struct Stored<V>(ByEq<V>);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::entry::FORMAT_VERSION;
 use super::stamp::{Head, Kind, Stamp};
-use crate::key::Member;
+use crate::format::key::Member;
 
 /// A stamp, the format version, the number of hashes and the number of bits.
 const HEADER: usize = Stamp::LEN + 6;

@@ -1,7 +1,9 @@
 //! The stored formats. Releases share one Redis, so see `docs/architecture.md` before changing any.
 
+pub(crate) mod codec;
 pub(crate) mod entry;
 pub(crate) mod filter;
+pub(crate) mod key;
 pub(crate) mod mark;
 pub(crate) mod raw_key;
 pub(crate) mod stamp;

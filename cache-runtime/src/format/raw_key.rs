@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::key::Key;
+use crate::format::key::Key;
 
 pub(crate) type RawKey = Arc<[u8]>;
 

@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 use super::engine::EngineRef;
 use super::write::{Scope, Transaction};
 use crate::base::time::{Instant, WINDOW};
+use crate::format::key::Key;
 use crate::format::raw_key::{self, RawKey};
-use crate::key::Key;
 use crate::local::LocalCopy;
 use crate::store::Lease;
 

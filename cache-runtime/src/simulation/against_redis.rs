@@ -14,10 +14,10 @@ use tokio::runtime;
 use crate::Cache;
 use crate::base::time::StoreTime;
 use crate::format::filter::Layout;
+use crate::format::key::Member;
 use crate::format::mark::{Mark, Slot};
 use crate::format::raw_key::{self, RawKey};
 use crate::format::stamp::{Head, Kind, Stamp};
-use crate::key::Member;
 use crate::store::{Action, Change, FilterAction, MarkAction, Outcome, Step, Steps, Store};
 
 /// Lives are whole hours, so that times can be compared although the two clocks differ.

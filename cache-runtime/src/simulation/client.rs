@@ -13,7 +13,7 @@ use super::scenario::{Handle, Interruption, Operation, Transaction, Write};
 use super::schema::Millis;
 use super::service::{self, MEMBERS};
 use super::wire::pause;
-use crate::key::Member;
+use crate::format::key::Member;
 use crate::protocol::eviction::Target;
 use crate::{Cache, refresh, transaction};
 

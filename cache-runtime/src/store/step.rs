@@ -8,9 +8,9 @@ use smallvec::SmallVec;
 
 use super::{Lease, StoreError, Watch};
 use crate::base::time::Instant;
+use crate::format::key::Member;
 use crate::format::raw_key::RawKey;
 use crate::format::stamp::{Head, Stamp};
-use crate::key::Member;
 
 /// Independent steps, which usually are one.
 pub(crate) type Steps = SmallVec<[Step; 1]>;

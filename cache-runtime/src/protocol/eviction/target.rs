@@ -1,7 +1,7 @@
 //! What a write changes in the store.
 
+use crate::format::key::{Key, Member};
 use crate::format::raw_key::{self, RawKey};
-use crate::key::{Key, Member};
 use crate::store::{FilterAction, Step};
 
 /// Each member costs Redis a command per hash, and no script may hold it for long.

@@ -11,8 +11,8 @@ pub(crate) use self::rebuild::{Id, rebuild};
 use super::engine::Engine;
 use super::eviction::{FilterUpdate, MEMBERS_PER_STEP, Target};
 use crate::format::filter::Layout;
+use crate::format::key::Member;
 use crate::format::raw_key;
-use crate::key::Member;
 use crate::store::{FilterAction, Outcome, Step};
 
 /// The time that a write has between its commit and its insert before its row counts as missed.

@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use super::Filter;
 use crate::base::error::Error;
+use crate::format::key::Member;
 use crate::format::raw_key::{self, RawKey};
 use crate::format::stamp::{Head, Kind, head_of};
-use crate::key::Member;
 use crate::protocol::background::LockGuard;
 use crate::protocol::engine::Engine;
 use crate::protocol::lock::{Holder, Lock};

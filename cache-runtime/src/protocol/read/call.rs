@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::base::time::{Instant, StoreTime, WINDOW};
+use crate::format::key::Member;
 use crate::format::raw_key::RawKey;
-use crate::key::Member;
 use crate::local::AnyValue;
 use crate::protocol::caller::Caller;
 use crate::protocol::engine::Engine;

@@ -2,7 +2,7 @@
 
 use super::Found;
 use super::call::{Call, Request};
-use crate::key::Member;
+use crate::format::key::Member;
 use crate::protocol::filter::Filter;
 use crate::stats::Event;
 

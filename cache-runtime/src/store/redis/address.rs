@@ -9,7 +9,7 @@ use redis::io::tcp::TcpSettings;
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion};
 use url::{Url, form_urlencoded};
 
-use crate::Error;
+use crate::base::error::Error;
 
 const ESCAPE_HINT: &str = "percent-encode any `/`, `?` or `#` in the password";
 

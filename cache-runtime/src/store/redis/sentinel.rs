@@ -15,7 +15,7 @@ use tokio::time;
 
 use super::connection::untimed;
 use super::{Tls, error};
-use crate::Error;
+use crate::base::error::Error;
 use crate::base::store_error::StoreErrorKind;
 use crate::store::StoreError;
 

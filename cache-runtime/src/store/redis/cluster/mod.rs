@@ -22,7 +22,7 @@ use self::breakers::Breakers;
 use self::layout::Layout;
 use super::connection::{CommandResult, NoReply, decode};
 use super::{Tls, error, node_timeout};
-use crate::Error;
+use crate::base::error::Error;
 use crate::base::store_error::StoreErrorKind;
 use crate::base::time::Instant;
 use crate::store::StoreError;

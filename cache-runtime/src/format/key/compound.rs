@@ -8,7 +8,7 @@ use serde::ser::{self, Serialize, Serializer};
 use smallvec::SmallVec;
 
 use super::canonical::{ByteForm, Canonical, Tag};
-use crate::codec::Stop;
+use crate::format::codec::Stop;
 
 /// Holds the fields of a usual struct without allocating.
 type Few<T> = SmallVec<[T; 8]>;

@@ -11,8 +11,8 @@ use foldhash::HashSet;
 use super::outline::{self, Part};
 use super::text;
 use super::written::{SHORT, Storage, Written};
-use crate::codec::encoder::Encoded;
-use crate::codec::refusal::{Cause, Refusal};
+use crate::format::codec::encoder::Encoded;
+use crate::format::codec::refusal::{Cause, Refusal};
 
 /// Words that stand for something hidden, however they are written.
 const MASKS: [&str; 7] =

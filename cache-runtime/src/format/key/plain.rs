@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Write};
 use serde::ser::{Impossible, Serialize, SerializeTuple, Serializer};
 
 use super::{Key, MAX_DEPTH, MAX_PART_BYTES, PartKind, hex};
-use crate::codec::{Stop, is_json};
+use crate::format::codec::{Stop, is_json};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Tuples {

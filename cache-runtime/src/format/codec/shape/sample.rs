@@ -14,8 +14,8 @@ use serde::de::value::{MapDeserializer, SeqDeserializer, StrDeserializer};
 use serde::de::{DeserializeSeed, Deserializer, EnumAccess, SeqAccess, VariantAccess, Visitor};
 use serde::forward_to_deserialize_any;
 
-use crate::codec::type_names::{is_derived, is_harmless, only_assembles, unwrapped};
-use crate::codec::walk::{Names, Stop};
+use crate::format::codec::type_names::{is_derived, is_harmless, only_assembles, unwrapped};
+use crate::format::codec::walk::{Names, Stop};
 
 /// What a type that parses text is offered, one for each attempt. Changing the list changes the
 /// fingerprint of tuples that hold such a type.

@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 
 use super::MAX_DEPTH;
 use super::compound::{Compound, Order};
-use crate::codec::Stop;
+use crate::format::codec::Stop;
 
 /// `None` if the value fails to serialize or nests too deep.
 pub(super) fn hash<T: Serialize + ?Sized>(value: &T, form: ByteForm) -> Option<blake3::Hash> {

@@ -14,7 +14,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::*;
-use crate::codec::{Value, encode};
+use crate::format::codec::{Value, encode};
 
 macro_rules! values {
     ($($item:item)*) => {$(#[derive(Clone, Debug, Serialize, Deserialize)] $item)*};

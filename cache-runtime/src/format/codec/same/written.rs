@@ -2,8 +2,8 @@
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 
-use crate::codec::encoder::Encoded;
-use crate::codec::wire::{self, Token};
+use crate::format::codec::encoder::Encoded;
+use crate::format::codec::wire::{self, Token};
 
 /// No name or mask is longer.
 pub(super) const SHORT: usize = 64;

@@ -4,7 +4,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::text::{self, Bracket, Delimiter};
 use super::written::{Storage, Written};
-use crate::codec::refusal::{Path, Step};
+use crate::format::codec::refusal::{Path, Step};
 
 /// A scalar, a key, or the name before a bracket.
 pub(super) struct Part<'a> {

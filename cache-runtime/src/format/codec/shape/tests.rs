@@ -227,7 +227,7 @@ fn no_made_up_input_reaches_a_conversion() {
             assert!(hides_fields::<($type, Old)>(), stringify!($type));
             assert!(hides_fields::<(Arc<Id<$type>>, Old)>(), stringify!($type));
             assert!(hides_fields::<[After<$type>; 2]>(), stringify!($type));
-            _ = (shape::<$type>(), crate::codec::empty::<$type>());
+            _ = (shape::<$type>(), crate::format::codec::empty::<$type>());
             assert_eq!(CONVERSIONS.load(Ordering::Relaxed), 0, stringify!($type));
         )*};
     }

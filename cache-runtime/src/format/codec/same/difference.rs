@@ -8,8 +8,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::outline::{self, Part};
 use super::text::{self, Bracket, Delimiter};
 use super::written::{Storage, Written};
-use crate::codec::encoder::Encoded;
-use crate::codec::refusal::{Cause, Refusal};
+use crate::format::codec::encoder::Encoded;
+use crate::format::codec::refusal::{Cause, Refusal};
 
 /// How much longer than its twin's a value's text is printed, to find where they part. A skipped
 /// field may hold any amount, or a cycle.

@@ -40,7 +40,7 @@ use spellings::Respelling;
 pub use unserialized::Unserialized;
 pub(crate) use unserialized::Views;
 
-use crate::codec::Stop;
+use crate::format::codec::Stop;
 
 /// The longest part that is printed rather than hashed, in bytes after escaping.
 const MAX_PART_BYTES: usize = 128;

@@ -8,8 +8,8 @@ use serde::de::{
 };
 
 use super::{Kind, Node, Samples};
-use crate::codec::type_names::only_assembles;
-use crate::codec::walk::{Names, RAW_JSON, Stop, is_json};
+use crate::format::codec::type_names::only_assembles;
+use crate::format::codec::walk::{Names, RAW_JSON, Stop, is_json};
 
 pub(super) struct Probe<'a> {
     path: &'a [usize],
