@@ -136,10 +136,10 @@ fn a_watch_has_fired_when_either_of_two_pushes_returns() {
 fn a_new_watch_fires_although_an_old_one_is_being_dropped() {
     model(|| {
         let local = new_local();
-        let old = local.watch(&KEY.into());
+        let (old, watches) = (local.watch(&KEY.into()), local.watches.clone());
         let dropped = spawn(move || {
-            // Loom does not see `Arc`, and would not switch threads before the drop.
-            old.has_fired();
+            // Loom does not see `Arc`. It tries this thread first only if both use the table.
+            watches.shrink();
             drop(old);
         });
         let new = local.watch(&KEY.into());

@@ -17,7 +17,7 @@ use crate::format::raw_key::{self, RawKey};
 /// More than a process samples in a second, so that the filter really rejects the ids after them.
 const ABSENT_IDS: RangeInclusive<Id> = 100..=110;
 /// Every entry is read so long after the last event: around each repeat, and after them all.
-const PROBES: [Millis; 5] = [1_300, 3_500, 5_500, 18_000, 130_000];
+const PROBES: [Millis; 6] = [1_300, 3_500, 5_500, 18_000, 50_000, 130_000];
 
 /// The weights of what a seed does. Zero leaves a thing out.
 struct Generator {
@@ -89,17 +89,26 @@ impl Generator {
             self.add_event(now, &mut events);
         }
         for probe in PROBES {
-            for template in self.tables.iter().flat_map(|table| table.templates()) {
-                for id in 0..self.ids {
-                    let read =
-                        Read { template: *template, ids: vec![id], response: Response::success(1) };
-                    events
-                        .push((now + probe, self.call(Operation::Read(read, Handle::Pool), None)));
-                }
-            }
+            let reads = self.reads_of_everything().map(|read| Operation::Read(read, Handle::Pool));
+            events.extend(reads.map(|read| (now + probe, self.call(read, None))));
         }
         events.sort_by_key(|(time, _)| *time);
         events
+    }
+
+    fn reads_of_everything(&self) -> impl Iterator<Item = Read> {
+        self.tables.iter().flat_map(|table| table.templates()).flat_map(|&template| {
+            let ids = 0..self.rows(template.table());
+            let batches = match template {
+                Template::Member => vec![ABSENT_IDS.chain(ids).collect()],
+                _ => ids.map(|id| vec![id]).collect(),
+            };
+            batches.into_iter().map(move |ids| Read {
+                template,
+                ids,
+                response: Response::success(1),
+            })
+        })
     }
 
     fn add_event(&self, now: Millis, events: &mut Vec<(Millis, Event)>) {
@@ -274,8 +283,12 @@ impl Generator {
     }
 
     /// A member is inserted only once, so there are more of them.
+    fn rows(&self, table: Table) -> Id {
+        if table == Table::Members { 3 * self.ids } else { self.ids }
+    }
+
     fn id(&self, table: Table) -> Id {
-        random_range(0..if table == Table::Members { 3 * self.ids } else { self.ids })
+        random_range(0..self.rows(table))
     }
 
     fn key(&self) -> RawKey {

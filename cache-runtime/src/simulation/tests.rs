@@ -7,7 +7,7 @@ use super::check::{Promise, check};
 use super::coverage::Coverage;
 use super::generate::scenario;
 use super::run::run;
-use super::scenario::{Defect, Scenario};
+use super::scenario::{Defect, Network, Scenario};
 
 const DEFAULT_SEEDS: Range<u64> = 0..1000;
 const MOST_REPORTS: usize = 5;
@@ -61,6 +61,11 @@ fn a_seed_replays_exactly() {
 
 #[track_caller]
 fn assert_caught(defect: Defect, promise: Promise) {
+    assert_caught_in(scenario, defect, promise);
+}
+
+#[track_caller]
+fn assert_caught_in(scenario: fn(u64) -> Scenario, defect: Defect, promise: Promise) {
     let breaks_it = |seed: &u64| {
         let history = run(&Scenario { defect: Some(defect), ..scenario(*seed) });
         check(&history).violations.iter().any(|violation| violation.promise == promise)
@@ -87,7 +92,13 @@ fn a_lost_mark_without_a_second_eviction_is_caught() {
 
 #[test]
 fn a_write_that_does_not_wait_for_local_copies_is_caught() {
-    assert_caught(Defect::NoWindow, Promise::NoStaleRead);
+    // Only on fast links can a write end within the window, and few seeds have no others.
+    let on_fast_links = |seed| {
+        let mut scenario = scenario(seed);
+        scenario.networks.fill(Network { latency: 0, tracks: true });
+        scenario
+    };
+    assert_caught_in(on_fast_links, Defect::NoWindow, Promise::NoStaleRead);
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! No stale read and no hidden row: from some moment on, every call must see a commit.
 
 use super::{Findings, LOCK_TTL, Promise, RETRY, WINDOW};
-use crate::simulation::history::{Commit, Ending, History, Moment, Span, TroubleKind, WriteRecord};
+use crate::simulation::history::{
+    Commit, Ending, History, LoadRecord, Moment, ReadRecord, Span, TroubleKind, WriteRecord,
+};
 use crate::simulation::schema::{Millis, Table, Template, Writer};
 
 /// No scenario commits later than this after its write.
@@ -29,6 +31,7 @@ pub(super) fn check(history: &History, findings: &mut Findings) {
                 && read.span.from > if is_own { due.in_own_process } else { due.elsewhere }
                 && (read.template != Template::Derived || read.span.from > due.for_derived)
                 && write.writer.table() == table
+                && !may_share_older_load(history, read, write)
         };
         let mut due = commits.iter().filter(is_due).peekable();
         findings.reads_after_writes += u64::from(due.peek().is_some());
@@ -89,11 +92,29 @@ fn is_unreported(write: &WriteRecord) -> bool {
     }
 }
 
+/// A cancelled write cannot evict the key that its result would have named. So a load of that key
+/// goes on, and a call that joins it may get its old result.
+fn may_share_older_load(history: &History, read: &ReadRecord, write: &WriteRecord) -> bool {
+    let is_older = |load: &LoadRecord| {
+        load.template == read.template
+            && load.ids.contains(&write.id)
+            && write.commit.is_some_and(|commit| load.span.from < commit.at)
+            && read.span.from < load.span.to.plus(WINDOW)
+    };
+    write.writer == Writer::InsertReturning
+        && write.own_ending == Ending::Cancelled
+        && history.loads.iter().any(is_older)
+}
+
 /// Whether the write's marks must have stood from before its body until its commit.
 fn was_marked(history: &History, write: &WriteRecord, commit: Commit) -> bool {
     let (keys, until_commit) = (write.writer.keys(write.id), Span { to: commit.at, ..write.span });
+    let has_seen_response = write.query_time.is_none_or(|time| write.span.length() >= time);
     let held_until = match write.ending {
-        Ending::Failed if commit.follows_error => return false,
+        // The error ends the marks, even if the write is cancelled while it removes them.
+        Ending::Failed | Ending::Cancelled if commit.follows_error && has_seen_response => {
+            return false;
+        }
         Ending::Succeeded | Ending::Failed => write.span.to,
         // The hold begins before the write's last round trips, which a stall or a park draws out.
         Ending::Open | Ending::Cancelled => {

@@ -129,7 +129,11 @@ impl<'a> Entry<'a> {
 
     /// While a load does not succeed within `wait`, or a caller may not wait for it.
     fn bad_loads(&self) -> impl Iterator<Item = Span> {
-        let loads = self.loads.iter().filter(|(load, _)| load.rows.is_none());
+        // A failure lets further callers load, for as long as a call that has waited for it goes on.
+        let failed = self.loads.iter().filter(|(load, _)| load.rows.is_none()).map(|(load, _)| {
+            let waiters = self.reads.iter().filter(|read| read.span.contains(load.span.to));
+            Span { to: waiters.map(|read| read.span.to).fold(load.span.to, Ord::max), ..load.span }
+        });
         let reads = self.reads.iter().filter(|read| {
             read.result.is_none()
                 || read.mode == ReadMode::Refresh
@@ -138,6 +142,6 @@ impl<'a> Entry<'a> {
                 || self.history.park_of(read.caller).is_some()
         });
         let slow = self.loads.iter().filter(|(load, _)| load.span.length() >= WAIT);
-        loads.chain(slow).map(|(load, _)| load.span).chain(reads.map(|read| read.span))
+        failed.chain(slow.map(|(load, _)| load.span)).chain(reads.map(|read| read.span))
     }
 }
