@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::check::{Promise, check};
 use super::coverage::Coverage;
 use super::generate::scenario;
+use super::history::{Failure, History};
 use super::run::run;
 use super::scenario::{Defect, Network, Scenario};
 
@@ -129,4 +130,29 @@ fn a_hidden_row_is_caught() {
 #[test]
 fn the_value_of_another_key_is_caught() {
     assert_caught(Defect::MixedKeys, Promise::HitEqualsLoad);
+}
+
+/// For what no link can cause: the promises that a sound history breaks once it is falsified.
+fn broken_by(falsify: fn(&mut History)) -> Vec<Promise> {
+    let mut history = run(&scenario(0));
+    falsify(&mut history);
+    let mut promises: Vec<_> = check(&history).violations.iter().map(|it| it.promise).collect();
+    promises.dedup();
+    promises
+}
+
+#[test]
+fn an_error_that_is_not_the_bodys_is_caught() {
+    let broken = broken_by(|history| history.reads[0].result = Some(Err(Failure { read: None })));
+    assert_eq!(broken, [Promise::CallsNeverFail]);
+}
+
+#[test]
+fn a_shared_uncommitted_row_is_caught() {
+    let broken = broken_by(|History { reads, loads, .. }| {
+        let returned = reads.iter_mut().flat_map(|read| read.result.iter_mut().flatten());
+        let loaded = loads.iter_mut().flat_map(|load| &mut load.rows);
+        returned.chain(loaded).flatten().for_each(|row| row.is_committed = false);
+    });
+    assert_eq!(broken, [Promise::NoUncommittedRow]);
 }
