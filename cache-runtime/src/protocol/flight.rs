@@ -67,6 +67,8 @@ struct Flight {
     failed_rounds: u32,
     /// How many more waiters may load at once, beside whoever holds the lock.
     extra_loaders: usize,
+    /// The last member who was there at the failure. Those who come later wait as usual.
+    last_id_at_failure: u64,
     /// The lock of another caller that the leader last found in the store.
     last_holder: Option<Holder>,
 }
@@ -229,6 +231,7 @@ impl Flight {
             is_overdue: false,
             failed_rounds: 0,
             extra_loaders: 0,
+            last_id_at_failure: 0,
             last_holder: None,
         }
     }
@@ -307,7 +310,7 @@ impl Flight {
     fn wait_or_load(&mut self, member: &mut Member, wake_by: Option<Instant>) -> Blocked {
         member.round = self.failed_rounds;
         let (now, until) = (Instant::now(), self.waiting_since + member.caller.wait);
-        if self.extra_loaders > 0 {
+        if self.extra_loaders > 0 && member.id <= self.last_id_at_failure {
             self.extra_loaders -= 1;
             Blocked::LoadAnyway { is_overdue: false }
         } else if until <= now {
@@ -334,6 +337,7 @@ impl Flight {
         let together = 1 << self.failed_rounds.min(20);
         self.failed_rounds += 1;
         self.extra_loaders = together - usize::from(!self.is_overdue);
+        self.last_id_at_failure = self.last_id;
         self.wake_waiters();
     }
 
@@ -424,6 +428,18 @@ mod tests {
             assert_eq!(loading.len(), expected);
             loading.into_iter().for_each(FlightGuard::fail);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_caller_that_comes_after_the_failures_waits_for_the_leader() {
+        let flights = Arc::default();
+        let mut members: Vec<_> = (0..3).map(|_| join(&flights, false)).collect();
+        for mut failing in members.drain(..2) {
+            assert!(loads(&mut failing));
+            failing.fail();
+        }
+        assert!(loads(&mut members[0]));
+        assert!(!loads(&mut join(&flights, false)));
     }
 
     #[tokio::test(start_paused = true)]
