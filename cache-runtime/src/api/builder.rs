@@ -50,7 +50,8 @@ impl Builder {
     }
 
     /// How long a lock or a write mark outlives a process that crashed. Both are renewed while
-    /// their body runs. 3 s by default, and at least 30 ms.
+    /// their body runs, and the mark of a longer write for as long again as that has run. 3 s by
+    /// default, and at least 30 ms.
     pub fn lock_ttl(mut self, lock_ttl: Duration) -> Self {
         self.settings.lock_ttl = lock_ttl.clamp(SHORTEST_LOCK_TTL, LONGEST);
         self
