@@ -19,7 +19,7 @@ pub enum Keys {
 }
 
 /// The argument for [`Keys::Compound`].
-#[derive(Serialize)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Search {
     city: &'static str,
     category: &'static str,

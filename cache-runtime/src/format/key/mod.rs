@@ -203,7 +203,9 @@ impl Key {
 
 fn hash_text(hash: &blake3::Hash) -> Text {
     let mut text = Text::from_slice(b"%#");
-    text.extend_from_slice(hash.to_hex().as_bytes());
+    // `to_hex` checks each digit, which makes a hit a tenth slower.
+    let digits = hash.as_bytes().map(|byte| hex(byte, b"0123456789abcdef"));
+    text.extend_from_slice(digits.as_flattened());
     text
 }
 

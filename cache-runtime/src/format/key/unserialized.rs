@@ -5,6 +5,7 @@
 //! names the argument in another type.
 
 use std::any::type_name;
+use std::cell::Cell;
 use std::fmt::{self, Debug, Write};
 use std::hash::{Hash, Hasher};
 
@@ -39,13 +40,12 @@ impl Unserialized {
 
     /// `ShopId(7)` has nothing beyond `7`, so the two share an entry.
     pub(crate) fn of<T: Serialize + ?Sized>(value: &T, look: impl FnOnce(Views) -> Views) -> Self {
-        if is_faithful(type_name::<T>()) {
+        let Some((options, name)) = own_name_unless_faithful(type_name::<T>()) else {
             return Self::NOTHING;
-        }
+        };
         let views = look(Views::default());
         let is_variant = || canonical::is_variant(value);
         let is_explained = plain(value).is_some_and(|text| {
-            let (options, name) = own_name(type_name::<T>());
             views.is_explained_by(&Printed { text, options, name, is_variant: &is_variant })
         });
         if is_explained { Self::NOTHING } else { views.digest() }
@@ -198,6 +198,19 @@ fn plain<T: Serialize + ?Sized>(value: &T) -> Option<Text> {
     Some(key.text)
 }
 
+/// Remembers the last few types, as to read a type's name takes about as long as a whole hit.
+fn own_name_unless_faithful(type_name: &'static str) -> Option<(usize, &'static str)> {
+    type Entry = (&'static str, Option<(usize, &'static str)>);
+    thread_local!(static RECENT: [Cell<Entry>; 31] = const { [const { Cell::new(("", None)) }; 31] });
+    RECENT.with(|recent| {
+        let entry = &recent[type_name.as_ptr().addr() % recent.len()];
+        if !std::ptr::eq(entry.get().0, type_name) {
+            entry.set((type_name, (!is_faithful(type_name)).then(|| own_name(type_name))));
+        }
+        entry.get().1
+    })
+}
+
 fn is_faithful(type_name: &str) -> bool {
     let mut paths = type_name.split(['<', '>', '(', ')', '[', ']', '&', ',', ';', ' ']);
     paths.all(|path| path.split_once(':').is_none_or(|(krate, _)| FAITHFUL_CRATES.contains(&krate)))
@@ -219,6 +232,10 @@ fn own_name(type_name: &str) -> (usize, &str) {
 /// Appends `shown` with the entries of every `{..}` sorted, since equal hash sets and maps list
 /// theirs in different orders.
 fn sort_braces(shown: &[u8], out: &mut Vec<u8>) {
+    // Every brace closes a struct, so there is nothing to sort.
+    if !shown.windows(2).fold(false, |found, pair| found | (pair[0] != b' ') & (pair[1] == b'}')) {
+        return out.extend_from_slice(shown);
+    }
     // For each bracket that is open, where in `out` its entries start.
     let mut open: SmallVec<[SmallVec<[usize; 8]>; 4]> = SmallVec::new();
     let (mut quote, mut is_escaped) = (None, false);
