@@ -233,7 +233,7 @@ fn own_name(type_name: &str) -> (usize, &str) {
 /// theirs in different orders.
 fn sort_braces(shown: &[u8], out: &mut Vec<u8>) {
     // Every brace closes a struct, so there is nothing to sort.
-    if !shown.windows(2).fold(false, |found, pair| found | (pair[0] != b' ') & (pair[1] == b'}')) {
+    if !shown.windows(2).any(|pair| pair[1] == b'}' && pair[0] != b' ') {
         return out.extend_from_slice(shown);
     }
     // For each bracket that is open, where in `out` its entries start.
