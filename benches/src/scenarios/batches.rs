@@ -85,8 +85,10 @@ pub async fn huge(bench: &Bench) -> Result<Vec<Line>> {
         });
         let (time, growth) = peak_growth(batch).await;
         let time = time?;
-        let last = ours.cache.peek::<Row>(format!("item:{}", 2 * size - 1)).await?;
-        ensure!(last.is_some(), "the batch must be stored");
+        for id in (size..2 * size).step_by(997) {
+            let stored = ours.cache.peek::<Row>(format!("item:{id}")).await?;
+            ensure!(stored.is_some(), "id {id} of a batch of {size} was not stored");
+        }
         let (time, growth) = (time / f64::from(size), growth / f64::from(size));
         lines.push(Line::ours(
             format!("cold batch of {shown} ids: time per id"),

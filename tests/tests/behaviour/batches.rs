@@ -177,6 +177,17 @@ async fn a_batch_inside_the_load_of_one_of_its_keys_does_not_deadlock(site: &Sit
     assert_eq!(db.loads.count(), 1);
 }
 
+/// With the usual life, the renewals of so many locks would fall behind.
+#[tokio::test]
+async fn a_huge_batch_takes_its_locks_for_longer() {
+    let (db, server) = (Db::leaked(), cache_tests::Server::start());
+    let cache = cache_tests::connected(cache_runtime::Cache::redis(server.url()).unwrap()).await;
+    let query = db.loads.hold_next();
+    let _batch = cache_tests::start(&cache, shops(db, ids(0..100_000)));
+    query.reached().await;
+    assert!(server.query::<u64>(&["PTTL", "shop:99999"]) > 3000);
+}
+
 #[tokio::test]
 async fn a_hundred_thousand_ids_load_in_one_query_and_reach_redis_in_chunks() {
     let link = Linked::start().await;

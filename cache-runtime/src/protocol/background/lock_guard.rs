@@ -23,10 +23,11 @@ impl LockGuard {
         renewals: &Arc<Renewals>,
         key: &RawKey,
         lock: Lock,
+        ttl: Duration,
         caller: Option<Arc<Caller>>,
         limit: Duration,
     ) -> Self {
-        let renewal = renewals.start(key, Held::Lock { lock, caller }, limit);
+        let renewal = renewals.start(key, Held::Lock { lock, ttl, caller }, limit);
         Self { lock, key: key.clone(), renewal, may_be_held: true }
     }
 

@@ -24,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const MOST_RELEASES: usize = 100_000;
 
 pub(crate) enum Held {
-    Lock { lock: Lock, caller: Option<Arc<Caller>> },
+    Lock { lock: Lock, ttl: Duration, caller: Option<Arc<Caller>> },
     Mark { writer: Stamp },
 }
 
@@ -121,7 +121,7 @@ impl Renewals {
     /// Stops renewing the chosen callers' locks, and returns the steps that free them.
     fn give_up_locks(&self, is_chosen: impl Fn(Option<&Arc<Caller>>) -> bool) -> Steps {
         let give_up = |(_, holding): (usize, &mut Holding)| match &holding.held {
-            Held::Lock { lock, caller }
+            Held::Lock { lock, caller, .. }
                 if is_chosen(caller.as_ref()) && !holding.limit.is_zero() =>
             {
                 holding.limit = Duration::ZERO;
@@ -149,7 +149,7 @@ impl Renewals {
             let age = now.saturating_duration_since(holding.since);
             (holding.due <= now && age < holding.limit).then(|| {
                 let (life, step) = match holding.held {
-                    Held::Lock { lock, .. } => (ttl, lock.renew(&holding.key, store_now, ttl)),
+                    Held::Lock { lock, ttl, .. } => (ttl, lock.renew(&holding.key, store_now, ttl)),
                     // With a fixed life, the renewals of a transaction that keeps adding keys would
                     // grow with the square of its length.
                     Held::Mark { writer } => {
@@ -245,10 +245,10 @@ impl Table {
 impl Held {
     /// How much of a life passes before it is renewed. A lock that lapses costs a second load, so it
     /// gets more tries. A mark that lapses is noticed when its write ends, which then evicts again.
-    fn pause(&self, life: Duration) -> Duration {
+    fn pause(&self, mark_life: Duration) -> Duration {
         match self {
-            Self::Lock { .. } => life / 4,
-            Self::Mark { .. } => life / 2,
+            Self::Lock { ttl, .. } => *ttl / 4,
+            Self::Mark { .. } => mark_life / 2,
         }
     }
 }

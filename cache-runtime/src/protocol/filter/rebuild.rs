@@ -80,7 +80,14 @@ async fn register(engine: &Engine, filter: &Filter, next: &RawKey) -> Result<Loc
     let mut backoff = TURN_BACKOFF.build();
     loop {
         let lock = Lock::new(Kind::Bloom, Holder::new(false));
-        let guard = LockGuard::new(&engine.renewals, next, lock, None, RENEWAL_LIMIT);
+        let guard = LockGuard::new(
+            &engine.renewals,
+            next,
+            lock,
+            engine.settings.lock_ttl,
+            None,
+            RENEWAL_LIMIT,
+        );
         let claim = Step::claim(next, filter.layout.header(lock.stamp), engine.settings.lock_ttl);
         let in_the_way = match run(engine, claim).await? {
             Outcome::Applied => return Ok(guard),

@@ -23,6 +23,9 @@ use crate::store::Lease;
 /// A call of more keys gives back the room that it took in the shared tables.
 const HUGE_BATCH: usize = 16_384;
 
+/// Several times what it takes to lock, encode and store one key of a batch.
+const LOCK_TIME_PER_KEY: Duration = Duration::from_micros(100);
+
 /// What the protocol needs of the value's type.
 pub(crate) struct Codec {
     pub(crate) type_id: TypeId,
@@ -103,6 +106,13 @@ impl Call {
             key_count: AtomicUsize::new(0),
             refresh_permit: Mutex::default(),
         }
+    }
+
+    /// A huge batch's locks last longer. Otherwise one round of renewals would take more time than it
+    /// adds, the locks would lapse, and no value could be stored.
+    pub(super) fn lock_ttl(&self) -> Duration {
+        let keys = u32::try_from(self.key_count.load(Ordering::Relaxed)).unwrap_or(u32::MAX);
+        self.engine.settings.lock_ttl.max(keys * LOCK_TIME_PER_KEY)
     }
 
     /// The keys of a batch share one, as they share one run of the body.

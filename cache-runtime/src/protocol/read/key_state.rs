@@ -189,7 +189,7 @@ impl KeyRead {
     }
 
     pub(super) fn next(self, call: &Call, asks_for_pushes: bool) -> Next {
-        let (key, ttl) = (&self.request.key, call.engine.settings.lock_ttl);
+        let (key, ttl) = (&self.request.key, call.lock_ttl());
         match self.state {
             State::Claiming { ref lock, .. } => {
                 let step = lock.lock.claim(key, ttl).tracked(asks_for_pushes);
@@ -351,7 +351,14 @@ impl Transition<'_> {
                 flight.publish(proof.result(stale.clone(), true, life));
                 // Nobody waits for a refresh, so nobody would overtake a hung one. Its lock lapses instead.
                 let (renewals, wait) = (&self.call.engine.renewals, self.call.caller.wait);
-                let lock = LockGuard::new(renewals, &self.request.key, lock, None, wait);
+                let lock = LockGuard::new(
+                    renewals,
+                    &self.request.key,
+                    lock,
+                    self.call.lock_ttl(),
+                    None,
+                    wait,
+                );
                 let purpose = Purpose::Refresh { stale, permit };
                 State::Replacing { lock, seen, versions, purpose, loads_anyway }
             }
@@ -474,6 +481,7 @@ impl Transition<'_> {
             &engine.renewals,
             &self.request.key,
             lock,
+            self.call.lock_ttl(),
             Some(caller.clone()),
             Duration::MAX,
         )
