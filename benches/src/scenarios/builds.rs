@@ -125,7 +125,10 @@ fn program(annotated: bool) -> Result<String> {
     let mut calls = String::new();
     for function in 0..FUNCTIONS {
         if annotated {
-            writeln!(source, r#"#[cache_runtime::cached(key = "f{function}:<id>", ttl = 30)]"#)?;
+            writeln!(
+                source,
+                r#"#[cache_runtime::cached(key = "f{function}:<id>", ttl = 30, skip(db))]"#
+            )?;
         }
         let row = function % ROW_TYPES;
         writeln!(
