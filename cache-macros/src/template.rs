@@ -1,4 +1,4 @@
-//! Key templates: `shop:<id>`, `<self.tenant>:session:<token:hash>`.
+//! Key templates whose placeholders name variables and fields: `<self.tenant>:shop:<id>`.
 
 use proc_macro2::Span;
 use syn::ext::IdentExt;
@@ -39,69 +39,30 @@ impl Parse for Template {
             Error::new(error.span(), message)
         })?;
         let (text, span) = (literal.value(), literal.span());
-        let pieces = pieces(&text, span).map_err(|message| Error::new(span, message))?;
+        let pieces = cache_template::parse(&text).map_err(|error| Error::new(span, error))?;
+        let pieces = pieces.into_iter().map(|piece| match piece {
+            cache_template::Piece::Text(text) => Ok(Piece::Text(text.to_owned())),
+            cache_template::Piece::Placeholder { name, is_hashed } => {
+                Ok(Piece::Placeholder(Placeholder { place: place(name, span)?, hashed: is_hashed }))
+            }
+        });
+        let pieces = pieces.collect::<Result<_>>()?;
         Ok(Self { text, span, pieces })
     }
 }
 
-type Parsed<T> = std::result::Result<T, String>;
-
-fn pieces(mut rest: &str, span: Span) -> Parsed<Vec<Piece>> {
-    if rest.is_empty() {
-        return Err("the template is empty; write one such as \"shop:<id>\"".to_owned());
-    }
-    let mut pieces = Vec::new();
-    let mut previous = None;
-    while let Some((before, opened)) = rest.split_once('<') {
-        let (inside, after) = opened
-            .split_once('>')
-            .filter(|(inside, _)| !inside.contains('<'))
-            .ok_or("a `<` is never closed; write a placeholder as `<id>`")?;
-        // Only `:` is escaped in values, so nothing else can keep two of them apart.
-        if let Some(previous) = previous.replace(inside)
-            && !before.contains(':')
-        {
-            return Err(format!(
-                "put a `:` between `<{previous}>` and `<{inside}>`, \
-                 or different values could give the same key"
-            ));
-        }
-        pieces.extend(text(before)?);
-        pieces.push(Piece::Placeholder(placeholder(inside, span)?));
-        rest = after;
-    }
-    pieces.extend(text(rest)?);
-    Ok(pieces)
-}
-
-fn text(text: &str) -> Parsed<Option<Piece>> {
-    if text.contains('>') {
-        return Err("a `>` closes nothing; write a placeholder as `<id>`".to_owned());
-    }
-    if text.contains('%') {
-        return Err("remove the `%`: it is reserved for escapes and helper keys".to_owned());
-    }
-    Ok((!text.is_empty()).then(|| Piece::Text(text.to_owned())))
-}
-
-fn placeholder(inside: &str, span: Span) -> Parsed<Placeholder> {
-    let (path, modifier) =
-        inside.split_once(':').map_or((inside, None), |(path, modifier)| (path, Some(modifier)));
+fn place(path: &str, span: Span) -> Result<Place> {
     let mut names = path.split('.').map(|name| name.trim_start_matches("r#").to_owned());
     let root = names.next().unwrap_or_default();
     let fields: Vec<_> = names.collect();
     if !is_name(&root) || !fields.iter().all(|name| is_name(name) || is_index(name)) {
-        return Err(format!(
-            "`<{inside}>` is not a name or a field such as `<shop.id>`; \
+        let message = format!(
+            "`<{path}>` is not a name or a field such as `<shop.id>`; \
              give an expression a name with `with(name = ..)`"
-        ));
+        );
+        return Err(Error::new(span, message));
     }
-    match modifier {
-        None | Some("hash") => {
-            Ok(Placeholder { place: Place { root, fields, span }, hashed: modifier.is_some() })
-        }
-        Some(other) => Err(format!("unknown modifier `:{other}`; the only one is `<{path}:hash>`")),
-    }
+    Ok(Place { root, fields, span })
 }
 
 fn is_name(text: &str) -> bool {
