@@ -4,13 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ::redis::StreamingCredentialsProvider;
+
 use super::Cache;
 use crate::base::error::Error;
 use crate::base::time::LONGEST;
 use crate::local::Local;
 use crate::protocol::engine::{Engine, Settings};
 use crate::store::memory::MemoryStore;
-use crate::store::redis::{self, Deployment, RedisStore, Tls};
+use crate::store::redis::{self, Connector, Deployment, RedisStore, Security};
 
 /// A lock must outlast the gap between two renewals, and a mark one window.
 const SHORTEST_LOCK_TTL: Duration = Duration::from_millis(30);
@@ -31,7 +33,7 @@ const LARGEST_VALUE: usize = 511 << 20;
 #[must_use]
 pub struct Builder {
     settings: Settings,
-    tls: Tls,
+    security: Security,
     #[cfg(feature = "sentinel")]
     sentinel_primary: Option<String>,
 }
@@ -80,7 +82,7 @@ impl Builder {
     /// Trusts these PEM certificates, in place of the system's, for `rediss://`.
     #[cfg(feature = "tls")]
     pub fn tls_root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.tls.roots = Some(pem.into());
+        self.security.tls.roots = Some(pem.into());
         self
     }
 
@@ -91,15 +93,30 @@ impl Builder {
         certificate: impl Into<Vec<u8>>,
         key: impl Into<Vec<u8>>,
     ) -> Self {
-        self.tls.identity = Some(::redis::ClientTlsConfig {
-            client_cert: certificate.into(),
-            client_key: key.into(),
-        });
+        self.security.tls.identity = Some((certificate.into(), key.into()));
+        self
+    }
+
+    /// Accepts any certificate from the server, such as a self-signed one. The connection is still
+    /// encrypted, but whoever can intercept it can pose as Redis and read the password.
+    #[cfg(feature = "tls")]
+    pub fn tls_accept_any_certificate(mut self) -> Self {
+        self.security.tls.accepts_any_certificate = true;
+        self
+    }
+
+    /// Logs in with a user and password that change while the process runs, such as a cloud's
+    /// tokens. Open connections log in again with each new pair. Sentinels use their own URLs'.
+    ///
+    /// It takes [`Credentials`](crate::Credentials), or any provider of the `redis` crate.
+    pub fn credentials(mut self, provider: impl StreamingCredentialsProvider + 'static) -> Self {
+        self.security.credentials = Some(Arc::new(provider));
         self
     }
 
     /// The user, password, database and scheme for the primary, where they differ from those in the
-    /// first Sentinel's URL. The host in this URL is ignored.
+    /// first Sentinel's URL. The host in this URL is not dialled, but the primary's certificate may
+    /// be for it.
     #[cfg(feature = "sentinel")]
     pub fn sentinel_primary(mut self, url: impl Into<String>) -> Self {
         self.sentinel_primary = Some(url.into());
@@ -112,9 +129,9 @@ impl Builder {
     /// If the URL or a setting is unusable. An unreachable server is not an error.
     pub fn redis(self, url: impl AsRef<str>) -> Result<Cache, Error> {
         let server = redis::parse(url.as_ref())?;
-        self.tls.check([&server])?;
-        let server = self.tls.apply(server)?;
-        self.connect(Deployment::Server(server))
+        self.security.check(std::slice::from_ref(&server), &[])?;
+        let connector = self.security.connector(&server)?;
+        self.connect(Deployment::Server(server), connector)
     }
 
     /// Uses the primary that these Sentinels monitor under `name`, and follows its failovers.
@@ -128,8 +145,12 @@ impl Builder {
         name: impl AsRef<str>,
     ) -> Result<Cache, Error> {
         let primary = self.sentinel_primary.as_deref().map(redis::parse).transpose()?;
-        let sentinels = redis::Sentinels::new(parse_all(urls)?, name.as_ref(), primary, &self.tls)?;
-        self.connect(Deployment::Sentinel(sentinels))
+        let sentinels = parse_all(urls)?;
+        self.security.check(primary.as_slice(), &sentinels)?;
+        let primary = primary.unwrap_or_else(|| sentinels[0].clone());
+        let connector = self.security.connector(&primary)?;
+        let sentinels = redis::Sentinels::new(sentinels, name.as_ref(), primary, &self.security)?;
+        self.connect(Deployment::Sentinel(sentinels), connector)
     }
 
     /// Uses the Redis Cluster that these nodes belong to. The local tier is off there.
@@ -138,8 +159,11 @@ impl Builder {
     /// If there is no URL, or a URL or a setting is unusable.
     #[cfg(feature = "cluster")]
     pub fn cluster(self, urls: impl IntoIterator<Item: AsRef<str>>) -> Result<Cache, Error> {
-        let client = redis::cluster::client(&parse_all(urls)?, self.settings.timeout, &self.tls)?;
-        self.connect(Deployment::Cluster(Box::new(client)))
+        let nodes = parse_all(urls)?;
+        self.security.check(&nodes, &[])?;
+        let connector = self.security.connector(&nodes[0])?;
+        let client = redis::cluster::client(&nodes, self.settings.timeout)?;
+        self.connect(Deployment::Cluster(Box::new(client)), connector)
     }
 
     /// Keeps the entries in this process. See [`Cache::memory`].
@@ -151,7 +175,7 @@ impl Builder {
         Cache(Engine::start(self.settings, store, local))
     }
 
-    fn connect(self, deployment: Deployment) -> Result<Cache, Error> {
+    fn connect(self, deployment: Deployment, connector: Connector) -> Result<Cache, Error> {
         if self.settings.timeout.is_zero() {
             return Err(Error::Setting("a `timeout` of zero would fail every command".into()));
         }
@@ -159,6 +183,7 @@ impl Builder {
         let config = redis::Config {
             prefix: self.settings.prefix.as_bytes().into(),
             timeout: self.settings.timeout,
+            connector,
             keeps_copies_in_outage: !self.settings.outage_grace.is_zero(),
         };
         let store = Arc::new(RedisStore::start(deployment, config, local.clone())?);

@@ -3,9 +3,11 @@
 mod bloom;
 mod builder;
 mod cache;
+mod credentials;
 mod scopes;
 
 pub use self::bloom::Bloom;
 pub use self::builder::Builder;
 pub use self::cache::Cache;
+pub use self::credentials::Credentials;
 pub use self::scopes::{bypass, refresh, transaction};

@@ -16,13 +16,18 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate() -> Self {
+        Self::for_servers_at("127.0.0.1")
+    }
+
+    /// An authority whose servers have a certificate for `host` alone.
+    pub fn for_servers_at(host: &str) -> Self {
         let mut parameters = CertificateParams::default();
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let name = &mut parameters.distinguished_name;
         name.push(DnType::CommonName, "test authority");
         let issuer = CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap());
         let authority = Self { issuer: issuer.unwrap(), directory: TempDir::new().unwrap() };
-        let (certificate, key) = authority.issue();
+        let (certificate, key) = authority.issue_for(host);
         let root = authority.root();
         for (file, pem) in [("ca-cert", root), ("cert", certificate), ("key", key)] {
             fs::write(authority.directory.path().join(file), pem).unwrap();
@@ -37,8 +42,12 @@ impl Authority {
 
     /// A certificate for 127.0.0.1 and its key, in PEM.
     pub fn issue(&self) -> (String, String) {
+        self.issue_for("127.0.0.1")
+    }
+
+    fn issue_for(&self, host: &str) -> (String, String) {
         let key = KeyPair::generate().unwrap();
-        let parameters = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        let parameters = CertificateParams::new([host.to_owned()]).unwrap();
         let certificate = parameters.signed_by(&key, &self.issuer).unwrap();
         (certificate.pem(), key.serialize_pem())
     }

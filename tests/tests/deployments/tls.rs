@@ -67,11 +67,40 @@ fn unusable_certificates_fail_at_once() {
     }
 }
 
-#[test]
-fn a_url_that_turns_verification_off_is_refused() {
-    let server = Authority::generate().server(&[]);
-    let cache = patient().redis(format!("{}/#insecure", over_tls(&server.url())));
-    assert!(matches!(cache, Err(Error::Url(cause)) if cause.contains("tls_root_certificates")));
+#[tokio::test]
+async fn an_unknown_certificate_is_accepted_by_choice() {
+    let authority = Authority::for_servers_at("another.invalid");
+    let server = authority.server(&["--tls-auth-clients", "no"]);
+    let url = over_tls(&server.url());
+    tour(|| patient().tls_accept_any_certificate().redis(&url).unwrap()).await;
+    for choice in ["/#insecure", "?ssl_cert_reqs=none"] {
+        let url = format!("{url}{choice}");
+        connected(patient().redis(&url).unwrap()).await;
+        let both = patient().tls_root_certificates(authority.root()).redis(&url);
+        assert!(matches!(both, Err(Error::Setting(_))));
+    }
+}
+
+#[tokio::test]
+async fn a_cluster_may_announce_addresses_under_the_certificate_of_the_host_in_the_url() {
+    let authority = Authority::for_servers_at("localhost");
+    let cluster = Cluster::of(|arguments| authority.server(arguments));
+    let by_address = over_tls(&cluster.nodes[0].url());
+    let by_name = by_address.replace("127.0.0.1", "localhost");
+    tour(|| authority.admit(patient()).cluster([&by_name]).unwrap()).await;
+
+    let strangers = [
+        authority.admit(patient()).cluster([&by_address]),
+        Authority::generate().admit(patient()).cluster([&by_name]),
+    ];
+    for cache in strangers {
+        let cause = refusal(cache.unwrap()).await;
+        assert!(cause.contains("certificate"), "{cause}");
+    }
+    let mixed = authority.admit(patient()).cluster([by_name, cluster.nodes[1].url()]);
+    assert!(matches!(mixed, Err(Error::Url(cause)) if cause.contains("TLS")));
+    // Nothing else in this program installs one either.
+    assert!(rustls::crypto::CryptoProvider::get_default().is_none());
 }
 
 #[test]

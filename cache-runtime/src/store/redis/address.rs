@@ -5,7 +5,6 @@
 
 use std::borrow::Cow;
 
-use redis::io::tcp::TcpSettings;
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion};
 use url::{Url, form_urlencoded};
 
@@ -17,8 +16,7 @@ const ESCAPE_HINT: &str = "percent-encode any `/`, `?` or `#` in the password";
 const AZURE_TLS_PORT: u16 = 6380;
 
 pub(crate) fn parse(text: &str) -> Result<ConnectionInfo, Error> {
-    let info = parse_text(text).map_err(Error::Url)?;
-    Ok(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)))
+    parse_text(text).map_err(Error::Url)
 }
 
 fn parse_text(text: &str) -> Result<ConnectionInfo, String> {
@@ -132,6 +130,7 @@ struct Options {
     user: Option<String>,
     password: Option<String>,
     tls: Option<bool>,
+    checks_certificate: Option<bool>,
     protocol: ProtocolVersion,
     previous: Option<Setting>,
 }
@@ -159,10 +158,14 @@ impl Options {
             Setting::Protocol => refuse("the cache speaks RESP3 wherever the server does"),
             Setting::AbortConnect if !flag()? => Ok(()),
             Setting::AbortConnect => refuse("to wait for the connection, call `cache.ready()`"),
-            Setting::CertificateCheck if is(&["required", "cert_required"]) => {
+            Setting::CertificateCheck
+                if is(&["required", "cert_required", "none", "cert_none"]) =>
+            {
+                let checks = !is(&["none", "cert_none"]);
+                agree(&mut self.checks_certificate, checks, "certificate check")?;
                 agree(&mut self.tls, true, "`ssl` setting")
             }
-            Setting::CertificateCheck => refuse("trust the server with `tls_root_certificates`"),
+            Setting::CertificateCheck => refuse("it must be `required` or `none`"),
         }
     }
 
@@ -197,8 +200,9 @@ impl Options {
         if uses_tls && !cfg!(feature = "tls") {
             return Err("`rediss://` and `ssl=true` need the `tls` feature of cache-runtime".into());
         }
-        let is_insecure = uses_tls && url.fragment() == Some("insecure");
-        if !is_insecure && url.fragment().is_some_and(|fragment| !fragment.is_empty()) {
+        if uses_tls && url.fragment() == Some("insecure") {
+            agree(&mut self.checks_certificate, false, "certificate check")?;
+        } else if url.fragment().is_some_and(|fragment| !fragment.is_empty()) {
             return Err(format!("the part after `#` has no meaning here; {ESCAPE_HINT}"));
         }
         let path = url.path().trim_matches('/');
@@ -212,10 +216,15 @@ impl Options {
             agree(&mut self.password, decode(password)?, "password")?;
         }
 
-        let mut info = url.clone().into_connection_info().map_err(|error| error.to_string())?;
+        // The client is built without TLS, and would refuse such a scheme.
+        let mut plain = url.clone();
+        if !is_socket {
+            _ = plain.set_scheme("redis");
+        }
+        let mut info = plain.into_connection_info().map_err(|error| error.to_string())?;
         match info.addr().clone() {
             ConnectionAddr::Tcp(host, port) if uses_tls => {
-                let (insecure, tls_params) = (is_insecure, None);
+                let (insecure, tls_params) = (self.checks_certificate == Some(false), None);
                 info = info.set_addr(ConnectionAddr::TcpTls { host, port, insecure, tls_params });
             }
             ConnectionAddr::Unix(_) if uses_tls => {
@@ -265,8 +274,11 @@ mod tests {
     fn parts(text: &str) -> String {
         let info = parse(text).unwrap_or_else(|error| panic!("{text}: {error}"));
         let (address, login) = (info.addr(), info.redis_settings());
-        let transport =
-            if matches!(address, ConnectionAddr::TcpTls { .. }) { "tls" } else { "plain" };
+        let transport = match address {
+            ConnectionAddr::TcpTls { insecure: false, .. } => "tls",
+            ConnectionAddr::TcpTls { insecure: true, .. } => "unchecked",
+            _ => "plain",
+        };
         let (user, password) = (login.username().unwrap_or("-"), login.password().unwrap_or("-"));
         format!("{transport} {user} {password} {address} {}", login.db())
     }
@@ -295,6 +307,8 @@ mod tests {
         let cases = [
             ("rediss://:pw@host?ssl_cert_reqs=required", "tls - pw host:6379 0"),
             ("redis://:pw@host?ssl=true", "tls - pw host:6379 0"),
+            ("redis://:pw@host?ssl_cert_reqs=CERT_NONE", "unchecked - pw host:6379 0"),
+            ("rediss://:pw@host/#insecure", "unchecked - pw host:6379 0"),
             ("valkey://:pw@host/1?TLS=1", "tls - pw host:6379 1"),
             ("host:6380,password=p+/w=,ssl=True,abortConnect=False", "tls - p+/w= host:6380 0"),
             ("redis://host,ssl=True,password=pw", "tls - pw host:6380 0"),
@@ -314,7 +328,7 @@ mod tests {
             ("redis://:hunter@host?pool_size=5", "`pool_size`"),
             ("host,password=hunter,connectTimeout=5000", "`connectTimeout`"),
             ("host,password=hunter,abortConnect=true", "`abortConnect`"),
-            ("rediss://:hunter@host?ssl_cert_reqs=none", "`ssl_cert_reqs`"),
+            ("rediss://:hunter@host?ssl_cert_reqs=optional", "`ssl_cert_reqs`"),
             ("redis://:hunter@host?protocol=2", "`protocol`"),
             ("redis://host?ssl=hunter", "`ssl` must be"),
             ("redis://:hunter@host?ssl", "`ssl` must be"),

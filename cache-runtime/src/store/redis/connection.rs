@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use redis::aio::MultiplexedConnection;
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, FromRedisValue, Pipeline, ProtocolVersion,
+    AsyncConnectionConfig, Cmd, ConnectionInfo, FromRedisValue, Pipeline, ProtocolVersion,
     PushInfo, PushKind, RedisResult, Value,
 };
 use tokio::sync::Notify;
 
+use super::connector::{Connector, Multiplexed};
 use super::progress::Progress;
 use super::script::Script;
 use super::{Config, error};
@@ -27,7 +28,7 @@ pub(super) type CommandResult = Result<Value, NoReply>;
 #[derive(Clone)]
 pub(super) enum Connection {
     Server {
-        connection: MultiplexedConnection,
+        connection: Multiplexed,
         tracks: bool,
         closed: Arc<Notify>,
     },
@@ -64,11 +65,11 @@ impl Connection {
         config: &Config,
         listener: &Arc<dyn Listener>,
     ) -> Result<Self, StoreError> {
-        let resp3 = || Self::open_resp3(server, config.prefix.clone(), listener.clone());
+        let resp3 = || Self::open_resp3(server, config, listener.clone());
         if let Ok(connection) = resp3().await {
             return connection.unless_in_cluster().await;
         }
-        let resp2 = handshake(server, ProtocolVersion::RESP2, untimed()).await;
+        let resp2 = handshake(&config.connector, server, ProtocolVersion::RESP2, untimed()).await;
         let connection =
             resp2.map_err(|cause| error::about(server.addr(), &error::from_client(&cause)))?;
         // The server may only just have come up, and RESP2 would then last for no reason.
@@ -80,11 +81,11 @@ impl Connection {
 
     async fn open_resp3(
         server: &ConnectionInfo,
-        prefix: Arc<[u8]>,
+        Config { prefix, connector, .. }: &Config,
         listener: Arc<dyn Listener>,
     ) -> RedisResult<Self> {
         let closed = Arc::new(Notify::new());
-        let on_close = closed.clone();
+        let (on_close, prefix) = (closed.clone(), prefix.clone());
         // The client calls this before it hands on any later reply, which the lease depends on.
         let config = untimed().set_push_sender(move |push: PushInfo| {
             match (push.kind, push.data.first()) {
@@ -101,7 +102,7 @@ impl Connection {
             }
             Ok::<(), ()>(())
         });
-        let mut connection = handshake(server, ProtocolVersion::RESP3, config).await?;
+        let mut connection = handshake(connector, server, ProtocolVersion::RESP3, config).await?;
         // Not NOLOOP: that also hides the keys that our own commands push out of a full Redis.
         let tracking = redis::cmd("CLIENT").arg(&["TRACKING", "ON", "OPTIN"]).take();
         let setup = [tracking, track_next()].into_iter().chain(Script::load_all());
@@ -202,14 +203,14 @@ pub(super) fn untimed() -> AsyncConnectionConfig {
 }
 
 async fn handshake(
+    connector: &Connector,
     server: &ConnectionInfo,
     protocol: ProtocolVersion,
     config: AsyncConnectionConfig,
-) -> RedisResult<MultiplexedConnection> {
+) -> RedisResult<Multiplexed> {
     let settings = server.redis_settings().clone().set_protocol(protocol).set_skip_set_lib_name();
-    let client = Client::open(server.clone().set_redis_settings(settings))?;
-    let config = config.set_pipeline_buffer_size(CLIENT_BUFFER);
-    client.get_multiplexed_async_connection_with_config(&config).await
+    let server = server.clone().set_redis_settings(settings);
+    connector.connect(&server, config.set_pipeline_buffer_size(CLIENT_BUFFER)).await
 }
 
 async fn pipeline(

@@ -10,6 +10,7 @@ mod clock;
 pub(crate) mod cluster;
 mod command;
 mod connection;
+mod connector;
 mod dispatcher;
 mod error;
 mod multiplexer;
@@ -21,6 +22,7 @@ mod script;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod supervisor;
+#[cfg(feature = "tls")]
 mod tls;
 
 use std::sync::Arc;
@@ -37,12 +39,12 @@ use tokio::sync::{SetOnce, oneshot};
 pub(crate) use self::address::parse;
 use self::clock::Clock;
 use self::connection::Connection;
+pub(crate) use self::connector::{Connector, Security};
 use self::progress::Progress;
 use self::queue::Queue;
 #[cfg(feature = "sentinel")]
 pub(crate) use self::sentinel::Sentinels;
 pub(crate) use self::supervisor::Deployment;
-pub(crate) use self::tls::Tls;
 use super::{Listener, Mode, PendingReply, Reply, Steps, Store, StoreError};
 use crate::base::error::Error;
 use crate::base::store_error::StoreErrorKind;
@@ -53,6 +55,7 @@ use crate::format::raw_key::{HEARTBEAT, RawKey};
 pub(crate) struct Config {
     pub(crate) prefix: Arc<[u8]>,
     pub(crate) timeout: Duration,
+    pub(crate) connector: Connector,
     /// Whether the listener hears of a lost connection only when it has been replaced.
     pub(crate) keeps_copies_in_outage: bool,
 }

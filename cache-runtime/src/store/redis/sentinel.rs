@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::{join_all, select_all};
-use redis::aio::MultiplexedConnection;
-use redis::{Client, ConnectionAddr, ConnectionInfo, RedisResult};
+use redis::aio::PubSub;
+use redis::{ConnectionAddr, ConnectionInfo, RedisResult};
 use tokio::time;
 
 use super::connection::untimed;
-use super::{Tls, error};
+use super::connector::{Connector, Multiplexed, Security};
+use super::error;
 use crate::base::error::Error;
 use crate::base::store_error::StoreErrorKind;
 use crate::store::StoreError;
@@ -25,7 +26,7 @@ const RECHECK: Duration = Duration::from_secs(1);
 const ANNOUNCEMENTS: [&str; 2] = ["+switch-master", "+failover-state-reconf-slaves"];
 
 pub(crate) struct Sentinels {
-    clients: Vec<Client>,
+    witnesses: Vec<(ConnectionInfo, Connector)>,
     name: String,
     /// Everything about the primary but its address.
     template: ConnectionInfo,
@@ -51,19 +52,19 @@ impl Sentinels {
     pub(crate) fn new(
         sentinels: Vec<ConnectionInfo>,
         name: &str,
-        primary: Option<ConnectionInfo>,
-        tls: &Tls,
+        template: ConnectionInfo,
+        security: &Security,
     ) -> Result<Self, Error> {
-        tls.check(sentinels.iter().chain(&primary))?;
-        let template = tls.apply(primary.unwrap_or_else(|| sentinels[0].clone()))?;
-        let client = |info: ConnectionInfo| {
-            // A database in the URL is meant for the primary: Sentinel has none.
-            let settings = info.redis_settings().clone().set_db(0);
-            let info = tls.apply(info.set_redis_settings(settings.set_skip_set_lib_name()))?;
-            Client::open(info).map_err(|error| Error::Url(error.to_string()))
+        // The changing login and the database are meant for the primary.
+        let mut security = security.clone();
+        security.credentials = None;
+        let prepare = |sentinel: ConnectionInfo| {
+            let settings = sentinel.redis_settings().clone().set_db(0).set_skip_set_lib_name();
+            let connector = security.connector(&sentinel)?;
+            Ok((sentinel.set_redis_settings(settings), connector))
         };
-        let clients = sentinels.into_iter().map(client).collect::<Result<_, _>>()?;
-        Ok(Self { clients, name: name.to_owned(), template })
+        let witnesses = sentinels.into_iter().map(prepare).collect::<Result<_, Error>>()?;
+        Ok(Self { witnesses, name: name.to_owned(), template })
     }
 
     pub(super) async fn primary(&self, timeout: Duration) -> Result<Primary, StoreError> {
@@ -72,7 +73,7 @@ impl Sentinels {
             self.ask(witness, &mut connection, timeout).await
         };
         let (mut named, mut causes) = (Vec::new(), Vec::new());
-        for answer in join_all((0..self.clients.len()).map(ask)).await {
+        for answer in join_all((0..self.witnesses.len()).map(ask)).await {
             match answer {
                 Ok(primary) => named.push(primary),
                 Err(cause) => causes.push(cause),
@@ -91,13 +92,7 @@ impl Sentinels {
 
     pub(super) fn server(&self, primary: &Primary) -> ConnectionInfo {
         let (host, port) = primary.address.clone();
-        let address = match self.template.addr().clone() {
-            ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
-                ConnectionAddr::TcpTls { host, port, insecure, tls_params }
-            }
-            _ => ConnectionAddr::Tcp(host, port),
-        };
-        self.template.clone().set_addr(address)
+        self.template.clone().set_addr(ConnectionAddr::Tcp(host, port))
     }
 
     /// Ends when any Sentinel names a successor.
@@ -111,7 +106,7 @@ impl Sentinels {
                 }
             })
         };
-        select_all((0..self.clients.len()).map(watch)).await;
+        select_all((0..self.witnesses.len()).map(watch)).await;
         StoreError::new(StoreErrorKind::Unreachable, "Sentinel has named another primary")
     }
 
@@ -123,7 +118,9 @@ impl Sentinels {
     ) -> Result<(), StoreError> {
         let mut connection = self.connect(witness, timeout).await?;
         let subscribe = async {
-            let mut events = self.clients[witness].get_async_pubsub().await?;
+            let (sentinel, connector) = &self.witnesses[witness];
+            let socket = connector.socket(sentinel.addr()).await?;
+            let mut events = PubSub::new(sentinel.redis_settings(), socket).await?;
             events.subscribe(&ANNOUNCEMENTS).await?;
             Ok(events.into_on_message())
         };
@@ -142,20 +139,15 @@ impl Sentinels {
         Ok(())
     }
 
-    async fn connect(
-        &self,
-        witness: usize,
-        timeout: Duration,
-    ) -> Result<MultiplexedConnection, StoreError> {
-        let config = untimed();
-        let connect = self.clients[witness].get_multiplexed_async_connection_with_config(&config);
-        self.within(witness, timeout, connect).await
+    async fn connect(&self, witness: usize, timeout: Duration) -> Result<Multiplexed, StoreError> {
+        let (sentinel, connector) = &self.witnesses[witness];
+        self.within(witness, timeout, connector.connect(sentinel, untimed())).await
     }
 
     async fn ask(
         &self,
         witness: usize,
-        connection: &mut MultiplexedConnection,
+        connection: &mut Multiplexed,
         timeout: Duration,
     ) -> Result<Primary, StoreError> {
         // The report has the new epoch but the old address until a failover is complete.
@@ -175,13 +167,12 @@ impl Sentinels {
         timeout: Duration,
         request: impl Future<Output = RedisResult<T>>,
     ) -> Result<T, StoreError> {
-        let sentinel = &self.clients[witness];
-        let address = sentinel.get_connection_info().addr();
+        let (sentinel, _) = &self.witnesses[witness];
         let cause = match time::timeout(timeout, request).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(cause)) => error::from_client(&cause),
             Err(_) => StoreError::timed_out(),
         };
-        Err(error::about(address, &cause))
+        Err(error::about(sentinel.addr(), &cause))
     }
 }

@@ -67,8 +67,7 @@ impl Deployment {
             #[cfg(feature = "cluster")]
             Self::Cluster(client) => {
                 // Each step has its own timeout, and a silent node uses up several.
-                let (nodes, layout) =
-                    super::cluster::Nodes::open(client, shared.config.timeout).await?;
+                let (nodes, layout) = super::cluster::Nodes::open(client, &shared.config).await?;
                 Ok((Connection::Cluster(nodes.clone()), nodes.failover(layout).boxed()))
             }
         }

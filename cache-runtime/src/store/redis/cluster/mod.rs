@@ -2,6 +2,7 @@
 //! connections. A node that only falls silent gives it neither, so that is watched for here.
 
 mod breakers;
+mod connect;
 mod layout;
 
 use std::sync::Arc;
@@ -14,14 +15,14 @@ use redis::cluster_async::ClusterConnection;
 use redis::cluster_routing::{
     MultipleNodeRoutingInfo, ResponsePolicy, RoutingInfo, SingleNodeRoutingInfo,
 };
-use redis::io::tcp::TcpSettings;
 use redis::{Cmd, ConnectionInfo, RedisError, RedisResult, Value};
 use tokio::sync::Notify;
 
 use self::breakers::Breakers;
 use self::layout::Layout;
 use super::connection::{CommandResult, NoReply, decode};
-use super::{Tls, error, node_timeout};
+use super::connector::Multiplexed;
+use super::{Config, error, node_timeout};
 use crate::base::error::Error;
 use crate::base::store_error::StoreErrorKind;
 use crate::base::time::Instant;
@@ -30,32 +31,21 @@ use crate::store::StoreError;
 /// While commands go unanswered, the layout is fetched this often.
 const RECHECK: Duration = Duration::from_millis(250);
 
-pub(crate) fn client(
-    nodes: &[ConnectionInfo],
-    timeout: Duration,
-    tls: &Tls,
-) -> Result<ClusterClient, Error> {
-    tls.check(nodes)?;
+pub(crate) fn client(nodes: &[ConnectionInfo], timeout: Duration) -> Result<ClusterClient, Error> {
     // Enough retries to follow a moving slot, and too few to keep calls waiting for a dead node.
-    let builder = ClusterClient::builder(nodes.iter().cloned())
-        .tcp_settings(TcpSettings::default().set_nodelay(true))
+    let builder = ClusterClient::builder(connect::seeds(nodes)?)
         .connection_timeout(node_timeout(timeout))
         .response_timeout(timeout)
         .retries(4)
         .min_retry_wait(2)
         .max_retry_wait(10);
-    #[cfg(feature = "tls")]
-    let builder = match tls.certificates_for(&nodes[0]) {
-        Some(certificates) => builder.certs(certificates),
-        None => builder,
-    };
     builder.build().map_err(|error| Error::Url(error.to_string()))
 }
 
 /// The connections to a cluster's nodes.
 #[derive(Clone)]
 pub(super) struct Nodes {
-    connection: ClusterConnection,
+    connection: ClusterConnection<Multiplexed>,
     timeout: Duration,
     breakers: Arc<Breakers>,
     /// Hears when the client's idea of the layout may be out of date.
@@ -65,12 +55,12 @@ pub(super) struct Nodes {
 impl Nodes {
     pub(super) async fn open(
         client: &ClusterClient,
-        timeout: Duration,
+        config: &Config,
     ) -> Result<(Self, Layout), StoreError> {
-        let connection = client.get_async_connection().await;
+        let connection = connect::open(client, config).await;
         let mut nodes = Self {
             connection: connection.map_err(|cause| error::from_client(&cause))?,
-            timeout,
+            timeout: config.timeout,
             breakers: Arc::default(),
             doubt: Arc::default(),
         };
