@@ -163,9 +163,9 @@ where
                     let (mut rows, surplus) =
                         sort_rows(rows, &ids.iter().map(|(_, id)| id).collect());
                     let ids = HashMap::from_iter(ids);
-                    surplus.is_empty().then_some(move |index, tags, engine: &_, counters: &_| {
+                    surplus.is_empty().then_some(move |index, engine: &_, counters: &_| {
                         let row = ids.get(&index).and_then(|id| rows.remove(id));
-                        storing.prepare(&row, tags, engine, counters)
+                        storing.prepare(&row, engine, counters)
                     })
                 });
             }
@@ -225,9 +225,9 @@ where
             load?.discard();
             return None;
         }
-        Some(load?.fill(&mut |index: usize, tags, engine: &_, counters: &_| {
+        Some(load?.fill(&mut |index: usize, engine: &_, counters: &_| {
             let row = if let Source::Known(row) = &self.ids[index].1 { row } else { &None };
-            self.storing.prepare(row, tags, engine, counters)
+            self.storing.prepare(row, engine, counters)
         }))
     }
 }

@@ -170,5 +170,5 @@ impl<'a, V: Value> Cached<'a, V> {
 }
 
 fn preparing<V: Value>(storing: Storing<V>, value: impl Borrow<V>) -> impl Prepare {
-    move |_, tags, engine: &_, counters: &_| storing.prepare(value.borrow(), tags, engine, counters)
+    move |_, engine: &_, counters: &_| storing.prepare(value.borrow(), engine, counters)
 }

@@ -120,23 +120,14 @@ impl<V: Value> Storing<V> {
         tags::life_for(self.lifetime.life(ttl, self.lifetime.longest_fresh(ttl)))
     }
 
-    /// Encodes a value behind room for the header of an entry with so many tags.
-    pub(super) fn prepare(
-        &self,
-        value: &V,
-        tags: usize,
-        engine: &Engine,
-        counters: &Counters,
-    ) -> Loaded {
-        let header = Draft::header_len(tags);
-        let mut bytes = Vec::with_capacity(header + USUAL_PAYLOAD);
-        bytes.resize(header, 0);
-        let twin = codec::encode(value, self.same, engine.settings.max_value_bytes, &mut bytes);
-        let is_empty = twin.is_ok() && codec::is_empty(&bytes[header..]);
+    pub(super) fn prepare(&self, value: &V, engine: &Engine, counters: &Counters) -> Loaded {
+        let mut payload = Vec::with_capacity(USUAL_PAYLOAD);
+        let twin = codec::encode(value, self.same, engine.settings.max_value_bytes, &mut payload);
+        let is_empty = twin.is_ok() && codec::is_empty(&payload);
         let life = self.life(value, is_empty);
         match twin {
             Ok(twin) => {
-                let draft = life.map(|life| Draft { bytes, life });
+                let draft = life.map(|life| Draft { payload, life });
                 Loaded { value: erase(twin, is_empty), draft }
             }
             Err(refusal) => {

@@ -13,7 +13,7 @@ use crate::api::{Bloom, Cache};
 use crate::base::error::Error;
 use crate::base::time::Instant;
 use crate::format::codec::Value;
-use crate::format::entry::TagVersion;
+use crate::format::entry::{Header, TagVersion};
 use crate::format::key::{Key, Member};
 use crate::format::raw_key::{self, RawKey};
 use crate::protocol::context::{Context, Reads, StoredBody};
@@ -238,12 +238,13 @@ impl Destination {
         engine: &Engine,
     ) -> Option<Put> {
         let (counters, now) = (engine.templates.counters(storing.template), engine.store.now());
-        let draft = storing.prepare(value, self.tags.len(), engine, &counters).draft?;
+        let draft = storing.prepare(value, engine, &counters).draft?;
+        let header = Header { fingerprint: key.fingerprint(storing.fingerprint), generation: 0 };
         Some(Put {
             key: self.key,
             tag_extensions: tags::extensions(&self.tags, &self.versions, draft.life, now).collect(),
             life: draft.life.kept,
-            bytes: draft.seal(now, key.fingerprint(storing.fingerprint), &self.versions),
+            bytes: draft.seal(now, header, &self.tags, &self.versions),
         })
     }
 }

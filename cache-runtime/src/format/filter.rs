@@ -4,10 +4,10 @@
 use std::f64::consts::LN_2;
 use std::time::Duration;
 
-use super::entry::FORMAT_VERSION;
 use super::stamp::{Head, Kind, Stamp};
 use crate::format::key::Member;
 
+const FORMAT_VERSION: u8 = 1;
 /// A stamp, the format version, the number of hashes and the number of bits.
 const HEADER: usize = Stamp::LEN + 6;
 /// Set in the version's byte, which makes the header unreadable: the filter may lack a row.

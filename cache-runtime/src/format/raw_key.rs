@@ -8,6 +8,7 @@ pub(crate) type RawKey = Arc<[u8]>;
 
 // No template renders a `%` that is followed by these words.
 const TAG: &[u8] = b"%tag:";
+const KEY_VERSION: &[u8] = b"%key:";
 const BLOOM: &[u8] = b"%bloom:";
 pub(crate) const HEARTBEAT: &[u8] = b"%heartbeat";
 
@@ -20,13 +21,37 @@ pub(crate) fn of_tag(tag: &Key) -> Option<RawKey> {
 }
 
 pub(crate) fn of_tag_text(text: &[u8]) -> RawKey {
-    TAG.iter().chain(text).copied().collect()
+    Versioned::Tag(text).raw_key()
 }
 
 /// The text of a tag, or `None` for any other key.
 #[inline]
 pub(crate) fn tag_text(key: &[u8]) -> Option<&[u8]> {
     key.strip_prefix(TAG)
+}
+
+/// What has a version in the store: a tag, or a key that other values are built on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Versioned<'a> {
+    Tag(&'a [u8]),
+    Key(&'a [u8]),
+}
+
+impl Versioned<'_> {
+    /// Where its version is.
+    pub(crate) fn raw_key(self) -> RawKey {
+        let (start, text) = match self {
+            Self::Tag(text) => (TAG, text),
+            Self::Key(text) => (KEY_VERSION, text),
+        };
+        start.iter().chain(text).copied().collect()
+    }
+}
+
+/// Whose version is at this key, if any is.
+pub(crate) fn versioned(key: &[u8]) -> Option<Versioned<'_>> {
+    let of_key = || key.strip_prefix(KEY_VERSION).map(Versioned::Key);
+    tag_text(key).map(Versioned::Tag).or_else(of_key)
 }
 
 /// The complete Bloom filter that readers ask. The braces keep its other keys in its cluster slot.

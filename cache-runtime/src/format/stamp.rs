@@ -55,6 +55,18 @@ impl Stamp {
         self.0.starts_with(&kind.head())
     }
 
+    /// The same stamp with other last eight bytes.
+    pub(crate) fn ending_in(mut self, end: u64) -> Self {
+        self.0[Self::LEN / 2..].copy_from_slice(&end.to_be_bytes());
+        self
+    }
+
+    /// Its last eight bytes.
+    pub(crate) fn end(self) -> u64 {
+        let [_, _, _, _, _, _, _, _, end @ ..] = self.0;
+        u64::from_be_bytes(end)
+    }
+
     pub(crate) fn head(self) -> Head {
         Head::from_slice(&self.0)
     }

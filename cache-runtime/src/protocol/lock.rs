@@ -38,8 +38,7 @@ impl Holder {
 
     /// The holder of a lock that is a key's whole content.
     pub(crate) fn of(lock: Stamp) -> Self {
-        let [_, _, _, _, _, _, _, _, end @ ..] = lock.0;
-        Self(u64::from_be_bytes(end))
+        Self(lock.end())
     }
 
     /// Whether its load has a database connection already.
@@ -50,18 +49,17 @@ impl Holder {
 
 impl Lock {
     pub(crate) fn new(kind: Kind, holder: Holder) -> Self {
-        let mut stamp = Stamp::new(kind);
-        stamp.0[Stamp::LEN / 2..].copy_from_slice(&holder.0.to_be_bytes());
-        Self { stamp, within: None }
+        Self { stamp: Stamp::new(kind).ending_in(holder.0), within: None }
     }
 
     pub(crate) fn within_value(
         stamp: Stamp,
         holder: Holder,
-        failures: u8,
+        found: Refresh,
         kept_until: StoreTime,
     ) -> Self {
-        let refresh = Refresh { holder: holder.0, held: true, failures, ..Refresh::default() };
+        let refresh = Refresh { holder: holder.0, held: true, ..found };
+        let stamp = if found.layout.has_lock_fields() { stamp } else { stamp.ending_in(holder.0) };
         Self { stamp, within: Some(WithinValue { refresh, kept_until }) }
     }
 
@@ -85,22 +83,22 @@ impl Lock {
 
     /// Frees the lock if it is still there. Repeating it does no harm.
     pub(crate) fn release(self, key: &RawKey) -> Step {
-        self.release_as(key, |failures| Refresh { failures, ..Refresh::default() })
+        self.release_as(key, |idle| idle)
     }
 
     /// Also makes every process leave an expired value alone for a growing time.
     pub(crate) fn release_after_failure(self, key: &RawKey, now: StoreTime) -> Step {
-        self.release_as(key, |failures| {
-            let backoff = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(failures.into()));
+        self.release_as(key, |idle| {
+            let backoff = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(idle.failures.into()));
             let until = now.after(backoff.min(LONGEST_BACKOFF));
-            Refresh { failures: failures.saturating_add(1), until, ..Refresh::default() }
+            Refresh { failures: idle.failures.saturating_add(1), until, ..idle }
         })
     }
 
-    fn release_as(self, key: &RawKey, freed: impl FnOnce(u8) -> Refresh) -> Step {
-        let change = self.within.map_or(Change::Delete, |within| Change::Patch {
-            head: freed(within.refresh.failures).head(self.stamp),
-            life: None,
+    fn release_as(self, key: &RawKey, freed: impl FnOnce(Refresh) -> Refresh) -> Step {
+        let change = self.within.map_or(Change::Delete, |WithinValue { refresh, .. }| {
+            let idle = Refresh { failures: refresh.failures, ..Refresh::idle(refresh.layout) };
+            Change::Patch { head: freed(idle).head(self.stamp), life: None }
         });
         Step::swap(key, self.identity(), change)
     }

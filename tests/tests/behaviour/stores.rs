@@ -111,7 +111,7 @@ async fn shutdown_waits_for_the_store() {
     query.release();
     call.await.unwrap();
     link.proxied.shutdown().await.unwrap();
-    assert!(link.server.query::<usize>(&["STRLEN", "shop:1"]) > 61);
+    assert!(link.server.query::<usize>(&["STRLEN", "shop:1"]) > 32);
 }
 
 #[tokio::test]

@@ -1,9 +1,10 @@
 //! Decides what the answer to a claim means to a reader. It has no effects.
 
 use super::call::{Call, OnExpiry, Request};
+use crate::base::random::random;
 use crate::base::time::StoreTime;
 use crate::format::entry::{Entry, Stored, TagVersion};
-use crate::format::stamp::{Head, Kind, Stamp, head_of};
+use crate::format::stamp::{Head, Stamp, head_of};
 use crate::local::AnyValue;
 use crate::protocol::lock::{Holder, Lock};
 use crate::protocol::tags::Unversioned;
@@ -72,8 +73,8 @@ pub(super) fn judge(
         Entry::Lock(stamp) => Verdict::Locked { holder: Holder::of(stamp), stamp, stale: None },
         Entry::Mark { lone_write } => Verdict::Marked { lone_write },
         Entry::Value(stored) => {
-            let is_same_call = stored.fingerprint == request.fingerprint
-                && versions.iter().all(|tag| stored.was_loaded_under(*tag));
+            let is_same_call = stored.header.fingerprint == request.fingerprint
+                && request.tags.iter().zip(versions).all(|(tag, now)| stored.tags.has(tag, *now));
             let verdict = is_same_call.then(|| judge_value(&stored, call, now)).flatten();
             verdict.unwrap_or_else(|| replace(stored.refresh.head(stored.stamp)))
         }
@@ -89,12 +90,12 @@ fn judge_value(stored: &Stored<'_>, call: &Call, now: StoreTime) -> Option<Verdi
         (*stored, &call.options);
     let replace = |new_stamp, stale| {
         let holder = Holder::new(call.caller.holds_connection);
-        let lock = Lock::within_value(new_stamp, holder, refresh.failures, kept_until);
+        let lock = Lock::within_value(new_stamp, holder, refresh, kept_until);
         Verdict::Replace(Replacement { seen: refresh.head(stamp), lock, stale })
     };
     if options.is_forced {
         // A new stamp, so that no refresh which began earlier can store first.
-        return Some(replace(Stamp::new(Kind::Value), None));
+        return Some(replace(stamp.ending_in(random()), None));
     }
     let decode = || (options.codec.decode)(stored.payload);
     if now < fresh_until {
@@ -115,6 +116,6 @@ fn judge_value(stored: &Stored<'_>, call: &Call, now: StoreTime) -> Option<Verdi
             Verdict::Locked { holder: Holder(refresh.holder), stamp, stale }
         }
         _ if kept_until <= now => return None,
-        stale => replace(Stamp::new(Kind::Value), stale.map(|value| (value, kept_until))),
+        stale => replace(stamp.ending_in(random()), stale.map(|value| (value, kept_until))),
     })
 }

@@ -46,10 +46,10 @@ pub(crate) struct Load {
     call: Arc<Call>,
 }
 
-/// Encodes the value of the request with this index, for an entry with so many tags.
-pub(crate) trait Prepare: FnMut(usize, usize, &Engine, &Counters) -> Loaded {}
+/// Encodes the value of the request with this index.
+pub(crate) trait Prepare: FnMut(usize, &Engine, &Counters) -> Loaded {}
 
-impl<F: FnMut(usize, usize, &Engine, &Counters) -> Loaded> Prepare for F {}
+impl<F: FnMut(usize, &Engine, &Counters) -> Loaded> Prepare for F {}
 
 impl Load {
     pub(super) fn add(load: &mut Option<Box<Self>>, key: LoadingKey, call: &Arc<Call>) {
@@ -85,8 +85,7 @@ impl Load {
         let mut awaits_reply = call.options.is_forced;
         for key in self.keys.drain(..) {
             let request = &key.request;
-            let loaded =
-                prepare(request.index, request.tags.len(), &call.engine, &call.options.counters);
+            let loaded = prepare(request.index, &call.engine, &call.options.counters);
             missed_by_filter.extend(request.member.filter(|_| !loaded.value.is_empty));
             awaits_reply |= key.replaces_value();
             pending.fill(key, loaded);

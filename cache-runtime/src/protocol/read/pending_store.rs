@@ -11,7 +11,7 @@ use super::copies;
 use super::key_state::{Fence, LoadingKey, Purpose};
 use super::load::Loaded;
 use crate::base::time::{Instant, WINDOW};
-use crate::format::entry::TagVersion;
+use crate::format::entry::{Header, TagVersion};
 use crate::local::AnyValue;
 use crate::protocol::background::LockGuard;
 use crate::protocol::flight::{FlightGuard, SharedResult};
@@ -79,7 +79,8 @@ impl PendingStore {
                     now,
                 ));
                 let life = draft.life.kept;
-                let bytes = draft.seal(now, request.fingerprint, &versions);
+                let header = Header { fingerprint: request.fingerprint, generation: 0 };
+                let bytes = draft.seal(now, header, &request.tags, &versions);
                 (stamp, versions, lock, Change::Set { bytes, life })
             }
             // An old value goes too: the body no longer gives it.
