@@ -30,6 +30,6 @@ pub use logs::Logs;
 pub use process::{Child, Parent, in_own_process};
 pub use proxy::Proxy;
 pub use server::Server;
-pub use site::{Site, connected, patient};
+pub use site::{Site, connected, newly_cached, patient};
 pub use task::{Task, start};
 pub use wait::{PATIENCE, eventually, soon, stays_pending};

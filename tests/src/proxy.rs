@@ -20,8 +20,12 @@ pub struct Proxy {
     _stop: oneshot::Sender<()>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Link {
+    /// The port that new connections lead to.
+    upstream: u16,
+    /// Ports that replies name, and those that the client is told instead.
+    aliases: Arc<[(u16, u16)]>,
     requests: Flow,
     replies: Flow,
     refusing: bool,
@@ -49,11 +53,11 @@ impl Proxy {
         let (stop, stopped) = oneshot::channel();
         let proxy = Self {
             port: listener.local_addr().unwrap().port(),
-            link: watch::Sender::default(),
+            link: watch::Sender::new(Link { upstream, ..Link::default() }),
             recording: Arc::default(),
             _stop: stop,
         };
-        let serving = serve(listener, upstream, proxy.link.clone(), proxy.recording.clone());
+        let serving = serve(listener, proxy.link.clone(), proxy.recording.clone());
         thread::spawn(move || {
             let mut builder = tokio::runtime::Builder::new_current_thread();
             let runtime = builder.enable_all().build().unwrap();
@@ -114,6 +118,16 @@ impl Proxy {
         });
     }
 
+    /// Sends new connections to another port and leaves the open ones alone, as when a name moves.
+    pub fn redirect(&self, upstream: u16) {
+        self.link.send_modify(|link| link.upstream = upstream);
+    }
+
+    /// Where a reply names the first port of a pair, has it name the second.
+    pub(crate) fn rename(&self, aliases: &[(u16, u16)]) {
+        self.link.send_modify(|link| link.aliases = aliases.into());
+    }
+
     /// Has a node of a cluster say in its `HELLO` that it is a single server.
     pub fn hide_cluster(&self) {
         self.link.send_modify(|link| link.hides_cluster = true);
@@ -135,21 +149,16 @@ impl Proxy {
     }
 }
 
-async fn serve(
-    listener: net::TcpListener,
-    upstream: u16,
-    link: watch::Sender<Link>,
-    recording: Arc<Recording>,
-) {
+async fn serve(listener: net::TcpListener, link: watch::Sender<Link>, recording: Arc<Recording>) {
     let listener = TcpListener::from_std(listener).unwrap();
     loop {
         let (client, _) = listener.accept().await.unwrap();
         let mut admitted = None;
         link.send_modify(|link| {
-            admitted = (!link.refusing).then_some(link.accepted);
+            admitted = (!link.refusing).then_some((link.accepted, link.upstream));
             link.accepted += 1;
         });
-        if let Some(number) = admitted {
+        if let Some((number, upstream)) = admitted {
             let connection = Connection {
                 number,
                 link: link.subscribe(),
@@ -210,10 +219,13 @@ impl Connection {
         let read = async move {
             let mut buffer = vec![0; 1 << 16];
             while let Ok(length @ 1..) = from.read(&mut buffer).await {
-                let link = *self.link.borrow();
+                let link = self.link.borrow().clone();
                 let mut chunk = buffer[..length].to_vec();
                 if link.hides_cluster {
                     hide_cluster(&mut chunk);
+                }
+                if matches!(direction, Direction::Replies) && !link.aliases.is_empty() {
+                    rename_ports(&mut chunk, &link.aliases);
                 }
                 let delay = link.flow(direction).delay;
                 let due = (!delay.is_zero()).then(|| Instant::now() + delay);
@@ -262,5 +274,22 @@ fn hide_cluster(chunk: &mut Vec<u8>) {
     const MODE: &[u8] = b"mode\r\n$7\r\ncluster";
     if let Some(start) = chunk.windows(MODE.len()).position(|window| window == MODE) {
         chunk.splice(start..start + MODE.len(), *b"mode\r\n$10\r\nstandalone");
+    }
+}
+
+/// Every port in the tests has five digits, so no length in the reply changes.
+fn rename_ports(chunk: &mut [u8], aliases: &[(u16, u16)]) {
+    const HOST: &[u8] = b"127.0.0.1";
+    /// The farthest that a port ends behind its host, which is in `SENTINEL MASTER`.
+    const REACH: usize = b"\r\n$4\r\nport\r\n$5\r\n12345".len();
+    let find = |bytes: &[u8], text: &[u8]| bytes.windows(text.len()).position(|part| part == text);
+    let mut rest = chunk;
+    while let Some(host) = find(rest, HOST) {
+        rest = &mut rest[host + HOST.len()..];
+        for (port, alias) in aliases {
+            if let Some(start) = find(&rest[..REACH.min(rest.len())], port.to_string().as_bytes()) {
+                rest[start..start + 5].copy_from_slice(alias.to_string().as_bytes());
+            }
+        }
     }
 }

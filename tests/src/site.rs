@@ -8,7 +8,8 @@ use cache_runtime::{Builder, Cache, Mode};
 use redis::FromRedisValue;
 
 use crate::deployment::Deployment;
-use crate::{PATIENCE, eventually};
+use crate::shops::{ids, shops};
+use crate::{ABSENT, Db, PATIENCE, eventually};
 
 /// Longer than any test, so that a test which waits for a lock to be freed hangs unless it is.
 const LOCK_TTL: Duration = Duration::from_mins(10);
@@ -115,6 +116,17 @@ impl Site {
 pub async fn connected(cache: Cache) -> Cache {
     eventually(async || cache.ready().await.is_ok()).await;
     cache
+}
+
+/// Some rows that nobody had asked for, if they were stored and then hit. They are enough to reach
+/// every node of a cluster.
+pub async fn newly_cached(cache: &Cache) -> Option<&'static [u64]> {
+    let first = rand::random_range(1000..ABSENT - 20);
+    let (db, rows) = (Db::default(), ids(first..first + 20));
+    for _ in 0..2 {
+        cache.scope(shops(&db, rows)).await.unwrap();
+    }
+    (db.loads.count() == 1).then_some(rows)
 }
 
 /// Turns each `async fn name(site: &Site)` into the tests `name::memory` and `name::redis`.

@@ -1,5 +1,6 @@
 //! A Redis Cluster of three primaries.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::{reports, settle};
@@ -26,6 +27,19 @@ impl Cluster {
 
     /// Forms a cluster from the servers that `start` gives for these arguments.
     pub fn of(start: impl Fn(&[&str]) -> Server) -> Self {
+        let cluster = Self::forming(start);
+        cluster.await_health();
+        cluster
+    }
+
+    /// Each primary has a replica, three places behind it.
+    pub fn replicated() -> Self {
+        let mut cluster = Self::forming(Server::with_arguments);
+        cluster.add_replicas(&[0, 1, 2]);
+        cluster
+    }
+
+    fn forming(start: impl Fn(&[&str]) -> Server) -> Self {
         let mut cluster = Self { nodes: Vec::new() };
         for place in 0..PRIMARIES {
             let node = start(&ARGUMENTS.split_whitespace().collect::<Vec<_>>());
@@ -33,25 +47,37 @@ impl Cluster {
             node.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(place + 1).to_string()]);
             cluster.admit(node);
         }
-        cluster.await_health();
         cluster
     }
 
     /// Gives a primary a replica, and returns its place.
     pub fn add_replica(&mut self, primary: usize) -> usize {
-        let arguments = ARGUMENTS.split_whitespace().collect::<Vec<_>>();
-        self.admit(Server::with_arguments(&arguments));
+        self.add_replicas(&[primary]);
+        self.nodes.len() - 1
+    }
+
+    fn add_replicas(&mut self, primaries: &[usize]) {
+        let first = self.nodes.len();
+        for _ in primaries {
+            self.admit(Server::with_arguments(&ARGUMENTS.split_whitespace().collect::<Vec<_>>()));
+        }
+        self.await_members();
+        for (replica, &primary) in self.nodes[first..].iter().zip(primaries) {
+            replica.run(&["CLUSTER", "REPLICATE", &self.id(primary)]);
+            self.announce(replica);
+        }
+        for (replica, &primary) in self.nodes[first..].iter().zip(primaries) {
+            settle(|| reports(replica, &["INFO", "replication"], "master_link_status:up"));
+            self.await_everywhere(&["CLUSTER", "NODES"], &format!("slave {}", self.id(primary)));
+        }
         self.await_health();
-        let (place, primary) = (self.nodes.len() - 1, self.id(primary));
-        let replica = &self.nodes[place];
-        replica.run(&["CLUSTER", "REPLICATE", &primary]);
-        settle(|| reports(replica, &["INFO", "replication"], "master_link_status:up"));
-        // A node learns of a new role from a ping, and those are rare with so long a timeout.
-        self.set_node_timeout(4000);
-        let role = format!("slave {primary}");
-        self.await_everywhere(&["CLUSTER", "NODES"], &role);
-        self.set_node_timeout(60_000);
-        place
+    }
+
+    /// Has `node` tell the others of its role and slots now. Pings are rare with so long a timeout.
+    pub(super) fn announce(&self, node: &Server) {
+        for other in self.nodes.iter().filter(|other| other.port() != node.port()) {
+            node.run(&["CLUSTER", "MEET", "127.0.0.1", &other.port().to_string()]);
+        }
     }
 
     pub fn urls(&self) -> Vec<String> {
@@ -106,14 +132,28 @@ impl Cluster {
     }
 
     fn admit(&mut self, node: Server) {
-        for known in &self.nodes {
-            node.run(&["CLUSTER", "MEET", "127.0.0.1", &known.port().to_string()]);
-        }
+        self.announce(&node);
         self.nodes.push(node);
     }
 
-    fn await_health(&self) {
+    pub(super) fn await_health(&self) {
         self.await_everywhere(&["CLUSTER", "INFO"], "cluster_state:ok");
+        self.await_members();
+        self.await_agreement();
+    }
+
+    /// Waits until every node gives each slot to the same primary.
+    pub(super) fn await_agreement(&self) {
+        let view = |node: &Server| {
+            let report: String = node.query(&["CLUSTER", "NODES"]);
+            let fields = report.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+            let owners = fields.filter(|fields| fields.len() > 8);
+            owners.map(|fields| (fields[0].to_owned(), fields[8..].join(" "))).collect()
+        };
+        settle(|| self.nodes.iter().map(view).collect::<BTreeSet<BTreeSet<_>>>().len() == 1);
+    }
+
+    fn await_members(&self) {
         for place in 0..self.nodes.len() {
             self.await_everywhere(&["CLUSTER", "NODES"], &self.id(place));
         }

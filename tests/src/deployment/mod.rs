@@ -3,6 +3,7 @@
 mod cluster;
 mod sentinel;
 mod tls;
+mod topology;
 
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
@@ -14,6 +15,7 @@ use redis::FromRedisValue;
 pub use self::cluster::Cluster;
 pub use self::sentinel::{SERVICE, Sentinel, replica_of};
 pub use self::tls::Authority;
+pub use self::topology::{Address, Links, RECORD, Topology};
 use crate::{PATIENCE, Proxy, Server};
 
 /// Every command that the cache needs. The manual lists the same.
@@ -180,4 +182,19 @@ fn settle(mut is_settled: impl FnMut() -> bool) {
 /// Whether the reply to `command` contains `text`.
 fn reports(server: &Server, command: &[&str], text: &str) -> bool {
     server.query::<String>(command).contains(text)
+}
+
+/// Turns `async fn name(deployment: &str)` into one test for each deployment that follows it.
+#[macro_export]
+macro_rules! on_each {
+    ($($test:ident: $($deployment:ident),+;)+) => {$(
+        mod $test {
+            $(
+                #[tokio::test]
+                async fn $deployment() {
+                    super::$test(&stringify!($deployment).replace('_', "-")).await;
+                }
+            )+
+        }
+    )+};
 }

@@ -73,6 +73,8 @@ impl Sentinel {
         let trio = [(); 3].map(|()| Self::watching(primary));
         for sentinel in &trio {
             sentinel.tune("PUBLISH-PERIOD", 200);
+            // So that it soon knows of a replica that has come back.
+            sentinel.tune("INFO-PERIOD", 500);
         }
         for sentinel in &trio {
             sentinel.await_members("SENTINELS", 2);
