@@ -53,6 +53,12 @@ impl Bench {
         Duration::from_millis(self.options.round_ms)
     }
 
+    /// `seconds` at the default length of a round, and in proportion at another.
+    pub fn lasting(&self, seconds: f64) -> Duration {
+        let scale = self.options.round_ms as f64 / Options::default().round_ms as f64;
+        Duration::from_secs_f64(seconds * scale)
+    }
+
     pub fn includes(&self, name: Name) -> bool {
         self.options.only.is_empty() || self.options.only.contains(&name)
     }

@@ -4,11 +4,13 @@ use std::io::{self, BufRead, BufReader, Lines, Write};
 use std::process::{self, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use peers::Name;
+use peers::{Id, Name, Setup};
+use rustix::process::Signal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::bench::{Bench, Options};
+use crate::fleet;
 use crate::scenarios::{SCENARIOS, memory, stampede};
 
 const WORKERS: usize = 2;
@@ -17,7 +19,8 @@ const WORKERS: usize = 2;
 pub enum Job {
     Scenario { name: String, options: Options },
     Stampede { name: Name, url: String },
-    Footprint { name: Name, url: String },
+    Footprint { name: Name, setup: Setup, entries: Id },
+    Member { name: Name, setup: Setup },
 }
 
 impl Job {
@@ -34,7 +37,10 @@ impl Job {
                     reply(&run(&Bench::start(options)).await?)
                 }
                 Self::Stampede { name, url } => stampede::take_part(name, url).await,
-                Self::Footprint { name, url } => reply(&memory::footprint(name, url).await?),
+                Self::Footprint { name, setup, entries } => {
+                    reply(&memory::footprint(name, &setup, entries).await?)
+                }
+                Self::Member { name, setup } => fleet::serve(name, &setup).await,
             }
         })
     }
@@ -74,6 +80,10 @@ impl Child {
 
     pub fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
         read_line(&mut self.replies)?.context("its process ended without a result")
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        crate::process::signal(self.process.id(), signal);
     }
 
     /// Returns the only reply of a process that must then end well.

@@ -2,6 +2,9 @@
 
 mod bench;
 mod child;
+mod deployment;
+mod fleet;
+mod link;
 mod ours;
 mod report;
 mod resident;
@@ -16,20 +19,17 @@ use clap::Parser;
 
 use crate::bench::Options;
 use crate::child::{Child, Job};
-use crate::report::{Line, Section};
+use crate::report::Line;
 use crate::scenarios::{SCENARIOS, Scenario};
 // Where the files shared with the tests look for them.
-use crate::support::{port, process, wait::PATIENCE, wait::soon};
+use crate::support::{Server, port, process, wait::PATIENCE, wait::soon};
 
-/// Without arguments, runs all but the long scenarios and rewrites their tables in
-/// docs/benchmarks.md. A run that names scenarios or changes the method only prints.
+/// Without arguments, runs the quick sections and rewrites their tables in
+/// docs/benchmarks.md. A run of whole sections rewrites theirs. Any other run only prints.
 #[derive(Parser)]
 struct Arguments {
     /// Scenarios, or whole sections, to run.
     scenarios: Vec<String>,
-    /// Run the long scenarios instead, and rewrite their table.
-    #[arg(long, conflicts_with = "scenarios")]
-    long: bool,
     /// Name the sections and their scenarios.
     #[arg(long)]
     list: bool,
@@ -42,9 +42,15 @@ struct Arguments {
 impl Arguments {
     fn selects(&self, scenario: &Scenario) -> bool {
         if self.scenarios.is_empty() {
-            return self.long == (scenario.section == Section::Long);
+            return scenario.section.is_quick();
         }
         self.scenarios.iter().any(|name| scenario.answers_to(name))
+    }
+
+    fn publishes(&self) -> bool {
+        let is_section = |name| SCENARIOS.iter().any(|scenario| scenario.section.name() == name);
+        self.options == Options::default()
+            && self.scenarios.iter().all(|name| is_section(name.as_str()))
     }
 }
 
@@ -67,20 +73,22 @@ fn main() -> Result<()> {
     }
 
     let mut results = Vec::new();
-    let mut failed = Vec::new();
+    let mut failed: Vec<&Scenario> = Vec::new();
     for scenario in SCENARIOS.iter().filter(|scenario| arguments.selects(scenario)) {
         match run(scenario, &arguments.options) {
             Ok(lines) => results.extend(lines.into_iter().map(|line| (scenario.section, line))),
             Err(error) => {
                 eprintln!("{} failed: {error}", scenario.name);
-                failed.push(scenario.name);
+                failed.push(scenario);
             }
         }
     }
-    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
-    if arguments.scenarios.is_empty() && arguments.options == Options::default() {
+    if arguments.publishes() {
+        results.retain(|(section, _)| failed.iter().all(|scenario| scenario.section != *section));
         report::publish(&results)?;
     }
+    let failed: Vec<_> = failed.iter().map(|scenario| scenario.name).collect();
+    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
     Ok(())
 }
 

@@ -6,8 +6,11 @@ use anyhow::{Result, bail};
 use cache_runtime::{Cache, cached, evict};
 use futures_util::future::BoxFuture;
 use peers::{
-    Contender, Counter, Database, Id, Keys, Local, Reader, Row, Search, Setup, Shape, TTL, Version,
+    Change, Commit, Contender, Counter, Database, Id, Keys, Local, Reader, RolledBack, Row, Search,
+    Setup, Shape, TTL, Topology, Version, Written,
 };
+
+use crate::support::SERVICE;
 
 /// A loop over one annotated function.
 pub type Calls = for<'a> fn(&'a Database, &'a [Id]) -> BoxFuture<'a, Version>;
@@ -28,7 +31,12 @@ impl Ours {
         if let Local::Limited(limit) = setup.local {
             builder = builder.local_bytes(limit.bytes);
         }
-        Self::on(builder.redis(&setup.url)?, setup, db).await
+        let cache = match &setup.topology {
+            Topology::Server => builder.redis(&setup.url),
+            Topology::ClusterNode => builder.cluster([&setup.url]),
+            Topology::Primary { sentinel } => builder.sentinel([sentinel], SERVICE),
+        };
+        Self::on(cache?, setup, db).await
     }
 
     /// [`Self::connect`], in front of a database of its own.
@@ -64,8 +72,11 @@ impl Reader for Ours {
 }
 
 impl Contender for Ours {
-    fn write(&self, id: Id) -> BoxFuture<'_, ()> {
-        self.enter(Box::pin(save_shop(&self.db, id)))
+    fn write(&self, change: Change) -> BoxFuture<'_, Written> {
+        self.enter(match change.page {
+            None => Box::pin(save_shop(&self.db, change)),
+            Some(page) => Box::pin(save_listed_shop(&self.db, change, page)),
+        })
     }
 }
 
@@ -89,16 +100,19 @@ fn calls_for(setup: &Setup) -> Result<Calls> {
         (Shape::Row, Keys::Compound, true) => calls!(best_match, Keys::search),
         (Shape::SharedRow, Keys::Integer, true) => calls!(shared_shop),
         (Shape::Counter, Keys::Integer, true) => calls!(counter),
-        (Shape::Counter, Keys::Integer, false) => calls!(remote_counter),
-        (Shape::List(_), Keys::Integer, true) => calls!(list),
-        (Shape::List(_), Keys::Integer, false) => calls!(remote_list),
+        (Shape::List(_) | Shape::RowsAndPages { .. }, Keys::Integer, true) => calls!(list),
         _ => bail!("no function is written for this setup"),
     })
 }
 
-#[evict(key = "item:<id>")]
-async fn save_shop(db: &Database, id: Id) {
-    db.update();
+#[evict(key = "item:<change.row>")]
+async fn save_shop(db: &Database, change: Change) -> Result<Commit, RolledBack> {
+    db.update(change).await
+}
+
+#[evict(key = "list:<change.row>", key = "list:<page>")]
+async fn save_listed_shop(db: &Database, change: Change, page: Id) -> Result<Commit, RolledBack> {
+    db.update(change).await
 }
 
 #[cached(key = "item:<id>", shared, ttl = TTL)]
@@ -126,22 +140,12 @@ async fn shared_shop(db: &Database, id: Id) -> Arc<Row> {
     db.load(id).await
 }
 
-#[cached(key = "sold:<id>", shared, ttl = TTL)]
+#[cached(key = "sold:<id>", ttl = TTL)]
 async fn counter(db: &Database, id: Id) -> Counter {
     db.load(id).await
 }
 
-#[cached(key = "sold:<id>", shared, ttl = TTL, local = false)]
-async fn remote_counter(db: &Database, id: Id) -> Counter {
-    db.load(id).await
-}
-
-#[cached(key = "list:<id>", shared, ttl = TTL)]
+#[cached(key = "list:<id>", ttl = TTL)]
 async fn list(db: &Database, id: Id) -> Vec<Row> {
-    db.load(id).await
-}
-
-#[cached(key = "list:<id>", shared, ttl = TTL, local = false)]
-async fn remote_list(db: &Database, id: Id) -> Vec<Row> {
     db.load(id).await
 }

@@ -4,15 +4,15 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use peers::{Contender, Id, Reader};
+use peers::{Change, Contender, Id, Reader};
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use rand_distr::Zipf;
+use tokio::sync::Mutex;
 
 /// How many tasks a scenario with many callers has.
 pub const CROWD: u32 = 64;
@@ -106,6 +106,37 @@ impl Traffic {
         tally(&*reader, (0..tasks).map(caller)).await
     }
 
+    /// Has `tasks` callers read a key of this stream and then one of `cold`, over and over for `time`.
+    /// Only the second kind is counted. For one caller, only the time in those calls is.
+    pub async fn with_misses(
+        &self,
+        cold: &Self,
+        reader: Arc<dyn Reader>,
+        tasks: u32,
+        time: Duration,
+    ) -> Result<Tally> {
+        let deadline = Instant::now() + time;
+        let in_misses = Arc::new(Mutex::new(Duration::ZERO));
+        let caller = |_| {
+            let (warm, cold, reader) = (self.clone(), cold.clone(), reader.clone());
+            let in_misses = in_misses.clone();
+            async move {
+                let (mut calls, mut spent) = (0, Duration::ZERO);
+                while Instant::now() < deadline {
+                    reader.read(&warm.take(1)).await;
+                    let (id, began) = (cold.take(1), Instant::now());
+                    reader.read(&id).await;
+                    spent += began.elapsed();
+                    calls += 1;
+                }
+                *in_misses.lock().await += spent;
+                calls
+            }
+        };
+        let tally = tally(&*reader, (0..tasks).map(caller)).await?;
+        Ok(if tasks == 1 { Tally { elapsed: *in_misses.lock().await, ..tally } } else { tally })
+    }
+
     /// Has a crowd make one write in every `period` calls, as fast as it can for `time`.
     pub async fn with_writes(
         &self,
@@ -121,7 +152,7 @@ impl Traffic {
                 while Instant::now() < deadline {
                     let ids = traffic.take(period);
                     contender.read(&ids[1..]).await;
-                    contender.write(ids[0]).await;
+                    _ = contender.write(Change::of(ids[0])).await;
                     calls += u64::from(period);
                 }
                 calls
@@ -129,58 +160,27 @@ impl Traffic {
         };
         tally(&**contender, (0..CROWD).map(caller)).await
     }
-
-    /// Has one caller read `per_second` times a second for `time`, counting only the time in calls.
-    pub async fn paced(
-        &self,
-        reader: Arc<dyn Reader>,
-        per_second: u32,
-        time: Duration,
-    ) -> Result<Tally> {
-        // A thread keeps the pace, since tokio's timer cannot tick faster than once a millisecond.
-        let (arrive, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
-        thread::spawn(move || {
-            let began = Instant::now();
-            let offsets = (1..).map(|call| Duration::from_secs(call) / per_second);
-            for offset in offsets.take_while(|offset| *offset <= time) {
-                thread::sleep(offset.saturating_sub(began.elapsed()));
-                arrive.send(()).ok();
-            }
-        });
-        let traffic = self.clone();
-        let caller = tokio::spawn(async move {
-            let loads_before = reader.database().loads();
-            let (mut calls, mut elapsed) = (0, Duration::ZERO);
-            while arrivals.recv().await.is_some() {
-                let ids = traffic.take(1);
-                let call = reader.read(&ids);
-                let began = Instant::now();
-                call.await;
-                elapsed += began.elapsed();
-                calls += 1;
-            }
-            let loads = reader.database().loads() - loads_before;
-            Tally { calls, loads, elapsed }
-        });
-        Ok(caller.await?)
-    }
 }
 
 /// Has a crowd read each of `ids` once.
 pub async fn read_once(reader: Arc<dyn Reader>, ids: Range<Id>) -> Result<Tally> {
+    read_once_by(CROWD, reader, ids.collect()).await
+}
+
+/// Has `tasks` callers read each of `ids` once between them.
+pub async fn read_once_by(tasks: u32, reader: Arc<dyn Reader>, ids: Arc<[Id]>) -> Result<Tally> {
     let caller = |task| {
-        let reader = reader.clone();
-        let share = (ids.start + task..ids.end).step_by(CROWD as usize);
+        let (reader, ids) = (reader.clone(), ids.clone());
         async move {
             let mut calls = 0;
-            for id in share {
+            for &id in ids.iter().skip(task).step_by(tasks as usize) {
                 reader.read(&[id]).await;
                 calls += 1;
             }
             calls
         }
     };
-    tally(&*reader, (0..CROWD).map(caller)).await
+    tally(&*reader, (0..tasks as usize).map(caller)).await
 }
 
 /// Brings `ids` into every tier. Some contenders keep a local copy only from the second read on.

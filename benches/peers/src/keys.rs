@@ -4,14 +4,14 @@ use std::fmt::Write;
 use std::sync::LazyLock;
 
 use arrayvec::ArrayString;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub type Id = u32;
 
 pub(crate) type Key = ArrayString<96>;
 
 /// The type of the cached function's argument.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Keys {
     Integer,
     Text,

@@ -14,11 +14,13 @@ use std::hint::black_box;
 use futures_util::future::BoxFuture;
 
 pub use contenders::{connect, connect_mget};
-pub use database::{Database, Version};
+pub use database::{Change, Commit, Database, RolledBack, Version, clock};
 pub use keys::{Id, Keys, Search};
 pub use name::Name;
-pub use setup::{Limit, Local, Setup, Shape, TTL};
+pub use setup::{Limit, Local, Queries, Setup, Shape, TTL, Topology};
 pub use values::{Counter, Row, Value};
+
+pub type Written = Result<Commit, RolledBack>;
 
 /// A cached function.
 pub trait Reader: Send + Sync {
@@ -33,8 +35,8 @@ pub trait Reader: Send + Sync {
 
 /// A cached function and the write that goes with it.
 pub trait Contender: Reader {
-    /// Updates the database and evicts `id`.
-    fn write(&self, id: Id) -> BoxFuture<'_, ()>;
+    /// Updates the database, and evicts what has changed.
+    fn write(&self, change: Change) -> BoxFuture<'_, Written>;
 }
 
 /// The loop of [`Reader::read`]. It checks that each call returns the value asked for.

@@ -54,6 +54,15 @@ impl Name {
         self != Self::Ours && self.uses_redis()
     }
 
+    /// Whether it has a client for Redis Cluster.
+    pub fn knows_cluster(self) -> bool {
+        matches!(self, Self::Ours | Self::HandWritten | Self::CacheAio)
+    }
+
+    pub fn needs_tracking(self) -> bool {
+        matches!(self, Self::Cached | Self::CacheAio)
+    }
+
     /// Whether a miss takes a lock in Redis, so that processes share one load.
     pub fn locks(self) -> bool {
         matches!(self, Self::Ours | Self::HandWritten | Self::Amalgam | Self::Cachekit)

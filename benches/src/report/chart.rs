@@ -16,7 +16,7 @@ const BAR_PITCH: usize = 19;
 const STYLE: &str = "text{font:12px sans-serif;fill:#1f2328}\
     .title{font-size:13px;font-weight:bold}.note{font-size:11px;fill:#59636e}\
     .ours text{font-weight:bold}.ours rect{fill:#0969da}\
-    .rival rect{fill:#818b98}.other rect{fill:#d1d9e0}";
+    .peer rect{fill:#818b98}";
 
 pub fn render(lines: &[&Line], machine: &str) -> String {
     let charted = lines.iter().filter(|line| line.charted);
@@ -30,7 +30,7 @@ pub fn render(lines: &[&Line], machine: &str) -> String {
 <style>{STYLE}</style>
 <rect width="{width}" height="{height}" rx="6" fill="#fff"/>
 {}
-<text class="note" x="{MARGIN}" y="{footer}">Pale bars do less: those peers let every process load the same key.</text>
+<text class="note" x="{MARGIN}" y="{footer}">Four processes, Redis 1 ms away, a 2 ms query, 1% writes. Rates are for each process.</text>
 <text class="note" x="{MARGIN}" y="{footer}" dy="15">{}</text>
 </svg>
 "##,
@@ -61,11 +61,7 @@ fn panel(place: usize, line: &Line) -> String {
 }
 
 fn bar(row: usize, line: &Line, name: Name, figure: f64, largest: f64) -> String {
-    let class = match name {
-        Name::Ours => "ours",
-        _ if line.counts(name) => "rival",
-        _ => "other",
-    };
+    let class = if name == Name::Ours { "ours" } else { "peer" };
     let y = 48 + row * BAR_PITCH;
     let length = (figure / largest * LONGEST_BAR).max(1.0);
     format!(

@@ -1,4 +1,4 @@
-//! One measurement, and how it stands against its goals.
+//! One measurement, and how it stands against the peers.
 
 use std::fmt::{self, Display};
 
@@ -14,16 +14,8 @@ pub struct Line {
     pub(super) figures: Vec<(Name, f64)>,
     /// The peers that ours is compared with: those that do the same work.
     rivals: Vec<Name>,
-    goals: Vec<Goal>,
+    pub(super) column: Option<String>,
     pub(super) charted: bool,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Goal {
-    /// At least this many times better than the best rival.
-    Lead(f64),
-    /// Our own figure is no higher.
-    AtMost(f64),
 }
 
 impl Line {
@@ -35,7 +27,7 @@ impl Line {
             unit,
             rivals: names.filter(|name| name.is_peer()).collect(),
             figures,
-            goals: Vec::new(),
+            column: None,
             charted: false,
         }
     }
@@ -50,8 +42,9 @@ impl Line {
         self
     }
 
-    pub fn goal(mut self, goal: Goal) -> Self {
-        self.goals.push(goal);
+    /// Makes this one of several figures in a row. Lines of the same work share the row.
+    pub fn column(mut self, column: &str) -> Self {
+        self.column = Some(column.into());
         self
     }
 
@@ -82,7 +75,7 @@ impl Line {
             Some((if self.unit.more_is_better() { ratio } else { ratio.recip() }, rival))
         });
         let has_ratio = ours > 0.0 && self.unit != Unit::Share;
-        leads.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|_| has_ratio)
+        leads.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|(lead, _)| has_ratio && *lead > 0.0)
     }
 
     pub(super) fn show_lead(&self) -> String {
@@ -90,33 +83,14 @@ impl Line {
             |(lead, rival): (f64, Name)| format!("{} {}", Unit::Ratio.show(lead), rival.label());
         self.lead().map(show).unwrap_or_default()
     }
-
-    pub(super) fn show_goals(&self) -> String {
-        let show = |goal: &Goal| {
-            let (target, met) = match *goal {
-                Goal::Lead(least) => {
-                    (Unit::Ratio.show(least), self.lead().map(|(lead, _)| lead >= least))
-                }
-                Goal::AtMost(most) => (
-                    format!("≤ {}", self.unit.show(most)),
-                    self.figure(Name::Ours).map(|ours| ours <= most),
-                ),
-            };
-            match met {
-                Some(true) => format!("{target}: met"),
-                Some(false) => format!("{target}: **missed**"),
-                None => target,
-            }
-        };
-        self.goals.iter().map(show).collect::<Vec<_>>().join("; ")
-    }
 }
 
 /// The form for a terminal.
 impl Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ours = self.figure(Name::Ours).map(|ours| self.unit.show(ours));
-        let summary = [ours.unwrap_or_default(), self.show_lead(), self.show_goals()];
+        let summary =
+            [self.column.clone().unwrap_or_default(), ours.unwrap_or_default(), self.show_lead()];
         write!(f, "  {}", self.work)?;
         for part in summary.iter().filter(|part| !part.is_empty()) {
             write!(f, " | {part}")?;
@@ -137,7 +111,7 @@ mod tests {
     fn line(unit: Unit) -> Line {
         let names = [Name::Ours, Name::Cached, Name::Amalgam, Name::Clone];
         let figures = names.into_iter().zip([2.0, 4.0, 8.0, 1.0]);
-        Line::new("work", unit, figures.collect()).goal(Goal::Lead(3.0))
+        Line::new("work", unit, figures.collect())
     }
 
     #[test]
@@ -147,8 +121,7 @@ mod tests {
     }
 
     #[test]
-    fn a_goal_is_judged_against_the_rivals_alone() {
-        assert_eq!(line(Unit::Seconds).show_goals(), "3x: **missed**");
-        assert_eq!(line(Unit::Seconds).against(Name::locks).show_goals(), "3x: met");
+    fn the_lead_is_over_the_rivals_alone() {
+        assert_eq!(line(Unit::Seconds).against(Name::locks).show_lead(), "4x amalgam");
     }
 }

@@ -11,7 +11,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
-pub use line::{Goal, Line};
+pub use line::Line;
 pub use unit::Unit;
 
 use crate::support::Server;
@@ -19,20 +19,31 @@ use crate::support::Server;
 /// A part of the page, and the scenarios that fill it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Section {
+    Service,
+    Fleet,
     Peers,
     Wide,
     Features,
+    Build,
     Long,
 }
 
 impl Section {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Service => "service",
+            Self::Fleet => "fleet",
             Self::Peers => "peers",
             Self::Wide => "wide",
             Self::Features => "features",
+            Self::Build => "build",
             Self::Long => "long",
         }
+    }
+
+    /// Whether a run without arguments includes it.
+    pub fn is_quick(self) -> bool {
+        !matches!(self, Self::Build | Self::Long)
     }
 }
 
@@ -51,7 +62,7 @@ pub fn publish(results: &[(Section, Line)]) -> Result<()> {
         let lines: Vec<&Line> = results.iter().map(|(_, line)| line).collect();
         let text = format!("{}\n\n{machine}", table::render(&lines));
         page = replace_between_markers(&page, section.name(), &text)?;
-        if section == Section::Peers {
+        if section == Section::Service {
             fs::write(path.with_extension("svg"), chart::render(&lines, &machine))?;
         }
     }

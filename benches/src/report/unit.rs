@@ -18,7 +18,7 @@ impl Unit {
         self == Self::PerSecond
     }
 
-    /// Writes `figure` with three significant digits.
+    /// Writes `figure` with two significant digits, which is all that repeats from run to run.
     pub fn show(self, figure: f64) -> String {
         let scales: &[(f64, &str)] = match self {
             Self::Seconds => &[(1.0, " s"), (1e-3, " ms"), (1e-6, " µs"), (1e-9, " ns")],
@@ -30,14 +30,7 @@ impl Unit {
         };
         let fitting = scales.iter().find(|(scale, _)| figure.abs() >= *scale);
         let (scale, suffix) = fitting.unwrap_or(&scales[scales.len() - 1]);
-        let number = figure / scale;
-        let decimals = match number.abs() {
-            100.0.. => 0,
-            10.0.. => 1,
-            0.1.. => 2,
-            _ => 3,
-        };
-        let rounded: f64 = format!("{number:.decimals$}").parse().expect("a number");
+        let rounded: f64 = format!("{:.1e}", figure / scale).parse().expect("a number");
         format!("{rounded}{suffix}")
     }
 }
@@ -47,10 +40,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn figures_keep_three_digits() {
-        assert_eq!(Unit::Seconds.show(0.000_038_27), "38.3 µs");
+    fn figures_keep_two_digits() {
+        assert_eq!(Unit::Seconds.show(0.000_038_27), "38 µs");
         assert_eq!(Unit::PerSecond.show(2_000_400.0), "2 M/s");
-        assert_eq!(Unit::Ratio.show(0.008_4), "0.008x");
+        assert_eq!(Unit::Ratio.show(0.008_4), "0.0084x");
+        assert_eq!(Unit::Count.show(6999.0), "7000");
         assert_eq!(Unit::Share.show(0.0), "0%");
     }
 }

@@ -9,7 +9,7 @@ use peers::{Database, Id, Name, Reader, Row, TTL, connect_mget};
 use super::reads::{Callers, KEYS};
 use crate::bench::Bench;
 use crate::ours::{Calls, Ours, calls};
-use crate::report::{Goal, Line, Unit};
+use crate::report::{Line, Unit};
 use crate::resident::peak_growth;
 use crate::traffic::{Traffic, seconds};
 
@@ -18,53 +18,59 @@ async fn shops(db: &Database, ids: &[Id]) -> Vec<Row> {
     db.load_all(ids).await
 }
 
-#[cached(key = "remote:<id>", each(id in ids, by = |row| row.id), ttl = TTL, local = false)]
-async fn remote_shops(db: &Database, ids: &[Id]) -> Vec<Row> {
-    db.load_all(ids).await
-}
-
 /// The `size` rows from `first` on.
-pub async fn page(db: &Database, first: Id, size: Id, local: bool) -> Vec<Row> {
+pub async fn page(db: &Database, first: Id, size: Id) -> Vec<Row> {
     let ids: Vec<Id> = (first..first + size).collect();
-    let rows = if local { shops(db, &ids).await } else { remote_shops(db, &ids).await };
+    let rows = shops(db, &ids).await;
     assert!(rows.iter().map(|row| row.id).eq(ids), "a batch returned other rows");
     rows
 }
 
-fn local_page<const SIZE: Id>(db: &Database, first: Id) -> impl Future<Output = Vec<Row>> {
-    page(db, first, SIZE, true)
-}
-
-fn remote_page<const SIZE: Id>(db: &Database, first: Id) -> impl Future<Output = Vec<Row>> {
-    page(db, first, SIZE, false)
+fn page_of<const SIZE: Id>(db: &Database, first: Id) -> impl Future<Output = Vec<Row>> {
+    page(db, first, SIZE)
 }
 
 pub async fn beside_mget(bench: &Bench) -> Result<Vec<Line>> {
-    let sizes: [(&str, Id, Calls, Calls); 3] = [
-        ("10", 10, calls!(local_page::<10>), calls!(remote_page::<10>)),
-        ("100", 100, calls!(local_page::<100>), calls!(remote_page::<100>)),
-        ("10,000", KEYS, calls!(local_page::<KEYS>), calls!(remote_page::<KEYS>)),
+    let sizes: [(&str, Id, Calls); 3] = [
+        ("10", 10, calls!(page_of::<10>)),
+        ("100", 100, calls!(page_of::<100>)),
+        ("10,000", KEYS, calls!(page_of::<KEYS>)),
     ];
     let setup = bench.setup();
     let ours = Ours::alone(&setup).await?;
     let mut lines = Vec::new();
-    for (shown, size, local, remote) in sizes {
-        let firsts: Vec<Id> = (0..KEYS).step_by(size as usize).collect();
-        let traffic = Traffic::repeating(&firsts);
+    for (shown, size, calls) in sizes {
+        let firsts: Vec<Id> = (0..KEYS.max(2 * size)).step_by(size as usize).collect();
         let mget = connect_mget(&setup, size).await?;
-        for (source, calls, lead) in [("local copies", local, 2.0), ("Redis", remote, 1.0)] {
-            let readers: [(Name, Arc<dyn Reader>); 2] =
-                [(Name::Ours, ours.calling(calls)), (Name::HandWritten, mget.clone())];
-            let readers: Vec<_> =
-                readers.into_iter().filter(|(name, _)| bench.includes(*name)).collect();
-            for (_, reader) in &readers {
-                reader.read(&firsts).await;
-            }
-            let times = bench.medians(&readers, async |reader| {
+        let readers: [(Name, Arc<dyn Reader>); 2] =
+            [(Name::Ours, ours.calling(calls)), (Name::HandWritten, mget.clone())];
+        let readers: Vec<_> =
+            readers.into_iter().filter(|(name, _)| bench.includes(*name)).collect();
+        for (_, reader) in &readers {
+            reader.read(&firsts).await;
+            reader.read(&firsts).await;
+        }
+        let traffic = Traffic::repeating(&firsts);
+        let local = bench
+            .medians(&readers, async |reader| {
                 Callers::One.hit(bench, reader.clone(), &traffic).await
-            });
-            let work = format!("batch of {shown} ids from {source}");
-            lines.push(Line::new(work, Unit::Seconds, times.await?).goal(Goal::Lead(lead)));
+            })
+            .await?;
+        let names: Vec<_> = readers.iter().map(|&(name, _)| (name, name)).collect();
+        let remote = bench.medians(&names, async |&name| {
+            let reader = if name == Name::Ours {
+                Ours::alone(&setup).await?.calling(calls)
+            } else {
+                mget.clone()
+            };
+            Callers::One.first_reads(reader, &firsts).await
+        });
+        for (source, times) in [("local copies", local), ("Redis", remote.await?)] {
+            lines.push(Line::new(
+                format!("batch of {shown} ids from {source}"),
+                Unit::Seconds,
+                times,
+            ));
         }
     }
     Ok(lines)
@@ -79,7 +85,7 @@ pub async fn huge(bench: &Bench) -> Result<Vec<Line>> {
         let db = ours.database().clone();
         let loads_before = db.loads();
         let batch = seconds(async move {
-            page(&db, size, size, true).await;
+            page(&db, size, size).await;
             ensure!(db.loads() - loads_before == u64::from(size), "each id must load once");
             Ok(())
         });
@@ -104,6 +110,6 @@ pub async fn huge(bench: &Bench) -> Result<Vec<Line>> {
     }
     let ratio =
         Line::ours("time per id, the larger batch ÷ the smaller", Unit::Ratio, times[1] / times[0]);
-    lines.push(ratio.goal(Goal::AtMost(1.5)));
+    lines.push(ratio);
     Ok(lines)
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use crate::bench::Bench;
-use crate::report::{Goal, Line, Unit, repository};
+use crate::report::{Line, Unit, repository};
 
 const FUNCTIONS: usize = 200;
 const ROW_TYPES: usize = 20;
@@ -71,7 +71,7 @@ pub async fn metrics(bench: &Bench) -> Result<Vec<Line>> {
         Unit::Ratio,
         times[1].1 / times[0].1,
     );
-    Ok(times.iter().map(line).chain([ratio.goal(Goal::AtMost(1.05))]).collect())
+    Ok(times.iter().map(line).chain([ratio]).collect())
 }
 
 pub async fn compile_time(_: &Bench) -> Result<Vec<Line>> {

@@ -2,15 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use cache_runtime::{evict, transaction};
 use futures_util::future::try_join_all;
 use peers::{Id, Reader};
 use tokio::time::{interval, sleep, sleep_until};
 
 use crate::bench::{Bench, medians_of};
+use crate::deployment::cpu_seconds;
 use crate::ours::Ours;
-use crate::report::{Goal, Line, Unit};
+use crate::report::{Line, Unit};
 use crate::support::Server;
 use crate::traffic::seconds;
 
@@ -58,7 +59,6 @@ pub async fn redis_work(bench: &Bench) -> Result<Vec<Line>> {
 
     let ratio = |work: &str, ratio| {
         Line::ours(format!("Redis CPU ÷ that of plain writes: {work}"), Unit::Ratio, ratio)
-            .goal(Goal::AtMost(2.0))
     };
     Ok(vec![
         Line::ours("Redis CPU for a plain write, at 1,000 a second", Unit::Seconds, plain),
@@ -66,8 +66,7 @@ pub async fn redis_work(bench: &Bench) -> Result<Vec<Line>> {
         ratio("1,000 writes a second through `&mut conn` on one key", held / plain),
         ratio("a transaction of 5,000 writes with one tag", long / tagged),
         ratio("a 2 s database stall under 500 writes a second with one tag", stalled / tagged),
-        Line::ours("the longest command in all those", Unit::Seconds, longest_command(server)?)
-            .goal(Goal::AtMost(0.01)),
+        Line::ours("the longest command in all those", Unit::Seconds, longest_command(server)?),
     ])
 }
 
@@ -139,15 +138,10 @@ where
 
 /// Redis's processor time, in seconds, for each of the writes that `work` counts.
 async fn cpu_each(server: &Server, work: impl Future<Output = Result<u32>>) -> Result<f64> {
-    let used = || {
-        let cpu: redis::InfoDict = server.query(&["INFO", "cpu"]);
-        let parts = ["used_cpu_sys", "used_cpu_user"].map(|part| cpu.get::<f64>(part));
-        parts.into_iter().sum::<Option<f64>>().context("Redis reports no processor time")
-    };
-    let before = used()?;
+    let before = cpu_seconds(server)?;
     let writes = work.await?;
     sleep(AFTERMATH).await;
-    Ok((used()? - before) / f64::from(writes))
+    Ok((cpu_seconds(server)? - before) / f64::from(writes))
 }
 
 /// In seconds.

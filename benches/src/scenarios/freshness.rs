@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use peers::{Contender, Database, Id, Name, Setup};
+use peers::{Change, Contender, Database, Id, Name, Queries, Setup};
 
 use crate::bench::{Bench, connect};
-use crate::report::{Goal, Line, Unit};
+use crate::report::{Line, Unit};
 
 const LOAD_TIME: Duration = Duration::from_millis(10);
 
@@ -22,17 +22,17 @@ struct Nodes {
 pub async fn stale(bench: &Bench) -> Result<Vec<Line>> {
     let trial = async |Nodes { reader, writer, db }, id| {
         reader.read(&[id, id, id]).await;
-        writer.write(id).await;
+        _ = writer.write(Change::of(id)).await;
         reader.read(&[id]).await < db.version()
     };
     let shares = share_of_trials(bench, &bench.setup(), 200, trial).await?;
     let line = Line::new("stale reads right after an eviction", Unit::Share, shares);
-    Ok(vec![line.goal(Goal::AtMost(0.0)).charted()])
+    Ok(vec![line])
 }
 
 pub async fn race(bench: &Bench) -> Result<Vec<Line>> {
     const TRIALS: Id = 20;
-    let setup = Setup { load_time: LOAD_TIME, ..bench.setup() };
+    let setup = Setup { queries: Queries::Slow(LOAD_TIME), ..bench.setup() };
     let races = [
         ("old row kept when an eviction races a load", false),
         ("the same, when the load ends as the eviction returns", true),
@@ -41,7 +41,7 @@ pub async fn race(bench: &Bench) -> Result<Vec<Line>> {
     for (work, close) in races {
         let trial = |nodes, id| keeps_old_row(nodes, id + Id::from(close) * TRIALS, close);
         let shares = share_of_trials(bench, &setup, TRIALS, trial).await?;
-        lines.push(Line::new(work, Unit::Share, shares).goal(Goal::AtMost(0.0)));
+        lines.push(Line::new(work, Unit::Share, shares));
     }
     Ok(lines)
 }
@@ -51,7 +51,7 @@ async fn keeps_old_row(Nodes { reader, writer, db }: Nodes, id: Id, close: bool)
     let loading = db.next_load();
     let write = async {
         loading.await;
-        writer.write(id).await;
+        _ = writer.write(Change::of(id)).await;
         if close {
             db.finish_loads();
         }

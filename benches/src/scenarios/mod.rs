@@ -3,11 +3,13 @@
 mod batches;
 mod bloom;
 mod builds;
+mod fleets;
 mod floods;
 mod freshness;
 mod http;
 pub mod memory;
 mod reads;
+mod service;
 pub mod stampede;
 mod variants;
 mod wide;
@@ -43,6 +45,16 @@ macro_rules! scenarios {
 
 /// In the order of the page.
 pub const SCENARIOS: &[Scenario] = scenarios! {
+    Service {
+        "requests" => service::requests,
+    }
+    Fleet {
+        "paced" => fleets::paced_hits,
+        "hit-cost" => fleets::cost_of_hits,
+        "evict" => fleets::eviction,
+        "throttled" => fleets::throttled,
+        "scale" => fleets::scale,
+    }
     Peers {
         "hit" => reads::hit,
         "hit-crowd" => reads::hit_crowd,
@@ -55,7 +67,6 @@ pub const SCENARIOS: &[Scenario] = scenarios! {
         "stampede" => stampede::stampede,
         "stale" => freshness::stale,
         "race" => freshness::race,
-        "evict" => writes::evict,
     }
     Wide {
         "value-16b" => wide::tiny_values,
@@ -64,7 +75,6 @@ pub const SCENARIOS: &[Scenario] = scenarios! {
         "keys" => wide::keys,
         "working-set" => wide::working_set,
         "mixed" => wide::mixed,
-        "paced" => wide::paced,
         "slow-link" => wide::slow_link,
         "footprint" => memory::per_entry,
     }
@@ -72,7 +82,7 @@ pub const SCENARIOS: &[Scenario] = scenarios! {
         "variants" => variants::variants,
         "memory-store" => variants::memory_store,
         "batch" => batches::beside_mget,
-        "write" => writes::overhead,
+        "write-trips" => writes::trips,
         "failing-write" => floods::times,
         "write-flood" => floods::redis_work,
         "evict-many" => writes::many_keys,
@@ -81,11 +91,13 @@ pub const SCENARIOS: &[Scenario] = scenarios! {
         "bloom" => bloom::small,
         "bloom-large" => bloom::large,
     }
+    Build {
+        "compile" => builds::compile_time,
+    }
     Long {
         "batch-huge" => batches::huge,
         "ten-million" => memory::ten_million,
         "http" => http::apps,
         "metrics" => builds::metrics,
-        "compile" => builds::compile_time,
     }
 };

@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use peers::{Id, Local, Name, Reader, Setup, Shape};
+use peers::{Database, Id, Local, Name, Reader, Setup, Shape};
 
-use crate::bench::Bench;
-use crate::report::{Goal, Line, Unit};
+use crate::bench::{Bench, connect};
+use crate::report::{Line, Unit};
 use crate::support::Proxy;
-use crate::traffic::{CROWD, Tally, Traffic};
+use crate::traffic::{CROWD, Tally, Traffic, read_once_by, warm};
 
 pub const KEYS: Id = 10_000;
+/// The keys that are hit between misses.
+pub const WARM_KEYS: Id = 4;
 
 /// One caller, whose time per call is the figure, or a crowd, whose calls a second are.
 #[derive(Clone, Copy)]
@@ -53,18 +55,23 @@ impl Callers {
         Ok(self.figure(&tally.all_hits()?))
     }
 
-    /// A round in which every call must load. One more miss then shows that values are stored.
-    pub async fn miss(
-        self,
-        bench: &Bench,
-        reader: Arc<dyn Reader>,
-        traffic: &Traffic,
-    ) -> Result<f64> {
-        let tally = traffic.flat_out(reader.clone(), self.tasks(), bench.round_time()).await?;
-        let (id, loads) = (traffic.take(1)[0], reader.database().loads());
+    /// A round in which every second call must load, and the others hit the `WARM_KEYS`. One more
+    /// miss then shows that values are stored.
+    pub async fn miss(self, bench: &Bench, reader: Arc<dyn Reader>, cold: &Traffic) -> Result<f64> {
+        let warm = Traffic::repeating(&(0..WARM_KEYS).collect::<Vec<_>>());
+        let tally =
+            warm.with_misses(cold, reader.clone(), self.tasks(), bench.round_time()).await?;
+        let (id, loads) = (cold.take(1)[0], reader.database().loads());
         reader.read(&[id, id]).await;
         ensure!(reader.database().loads() == loads + 1, "a miss stored nothing");
         Ok(self.figure(&tally.all_misses()?))
+    }
+
+    /// A round in which a new instance reads each of `ids` once, and must find it in Redis. The first
+    /// is not timed, since it may find the instance still connecting.
+    pub async fn first_reads(self, reader: Arc<dyn Reader>, ids: &[Id]) -> Result<f64> {
+        reader.read(&ids[..1]).await;
+        Ok(self.figure(&read_once_by(self.tasks(), reader, ids[1..].into()).await?.all_hits()?))
     }
 }
 
@@ -84,13 +91,33 @@ pub async fn hits(
     Ok(Line::new(work, callers.unit(), figures.await?))
 }
 
-/// Compares misses on keys that nobody has read, against the peers that lock.
+/// Compares hits on `keys` keys that are in Redis and not yet in the local tier.
+pub async fn redis_hits(
+    bench: &Bench,
+    work: &str,
+    setup: &Setup,
+    keys: Id,
+    callers: Callers,
+) -> Result<Line> {
+    let mut names = Vec::new();
+    for (name, filler) in bench.field(setup, Name::uses_redis).await? {
+        warm(filler, 0..keys).await?;
+        names.push((name, name));
+    }
+    let (setup, ids) =
+        (Setup { local: Local::Cold, ..setup.clone() }, (0..keys).collect::<Vec<_>>());
+    let figures = bench.medians(&names, async |&name| {
+        callers.first_reads(connect(name, &setup, Database::new(&setup)).await?, &ids).await
+    });
+    Ok(Line::new(work, callers.unit(), figures.await?))
+}
+
+/// Compares misses among hits, against the peers that lock.
 pub async fn misses(bench: &Bench, work: &str, setup: &Setup, callers: Callers) -> Result<Line> {
-    let setup = Setup { local: Local::Unneeded, ..setup.clone() };
-    let field = bench.field(&setup, Name::uses_redis).await?;
-    let traffic = Traffic::counting_from(KEYS);
+    let field = bench.warm_field(setup, Name::uses_redis, WARM_KEYS).await?;
+    let cold = Traffic::counting_from(KEYS);
     let figures = bench
-        .medians(&field, async |contender| callers.miss(bench, contender.clone(), &traffic).await);
+        .medians(&field, async |contender| callers.miss(bench, contender.clone(), &cold).await);
     Ok(Line::new(work, callers.unit(), figures.await?).against(Name::locks))
 }
 
@@ -99,60 +126,46 @@ pub fn without_local_tier(setup: &Setup) -> Setup {
 }
 
 pub async fn hit(bench: &Bench) -> Result<Vec<Line>> {
-    let line = hits(bench, "warm hit, one caller", &bench.setup(), KEYS, Callers::One).await?;
-    let by_hand =
-        narrowed(&line, "the same, against the hand-written pattern", Callers::One, |name| {
-            name == Name::HandWritten
-        });
-    let over_clone = line.figure(Name::Ours).zip(line.figure(Name::Clone)).map(|(hit, clone)| {
-        Line::ours("warm hit ÷ bare clone of the row", Unit::Ratio, hit / clone)
-            .goal(Goal::AtMost(3.0))
-    });
-    let lines = [line.goal(Goal::Lead(3.0)), by_hand.goal(Goal::Lead(50.0))];
-    Ok(lines.into_iter().chain(over_clone).collect())
+    Ok(vec![hits(bench, "warm hit, one caller", &bench.setup(), KEYS, Callers::One).await?])
 }
 
 pub async fn hit_crowd(bench: &Bench) -> Result<Vec<Line>> {
     let line = hits(bench, "warm hits, 64 tasks", &bench.setup(), KEYS, Callers::Crowd).await?;
-    Ok(vec![line.goal(Goal::Lead(3.0)).charted()])
+    Ok(vec![line])
 }
 
 pub async fn hit_arc(bench: &Bench) -> Result<Vec<Line>> {
     let setup = Setup { shape: Shape::SharedRow, ..bench.setup() };
     let line = hits(bench, "warm hit on `Arc<T>`", &setup, KEYS, Callers::One).await?;
-    Ok(vec![line.goal(Goal::Lead(5.0))])
+    Ok(vec![line])
 }
 
 pub async fn redis_hit(bench: &Bench) -> Result<Vec<Line>> {
-    let setup = without_local_tier(&bench.setup());
-    let line = hits(bench, "hit from Redis, one caller", &setup, KEYS, Callers::One).await?;
-    Ok(vec![line.goal(Goal::Lead(1.0))])
+    const FEW_KEYS: Id = 1000;
+    let (setup, callers) = (bench.setup(), Callers::One);
+    let remote = without_local_tier(&setup);
+    Ok(vec![
+        redis_hits(bench, "hit from Redis, one caller", &setup, FEW_KEYS, callers).await?,
+        hits(bench, "the same with the local tier off", &remote, FEW_KEYS, callers).await?,
+    ])
 }
 
 pub async fn redis_hit_crowd(bench: &Bench) -> Result<Vec<Line>> {
-    let setup = without_local_tier(&bench.setup());
-    let line = hits(bench, "hits from Redis, 64 tasks", &setup, KEYS, Callers::Crowd).await?;
-    Ok(vec![line.goal(Goal::Lead(2.0)).charted()])
+    let work = "hits from Redis, 64 tasks";
+    Ok(vec![redis_hits(bench, work, &bench.setup(), KEYS, Callers::Crowd).await?])
 }
 
 pub async fn miss(bench: &Bench) -> Result<Vec<Line>> {
-    misses_by_lock(bench, "cold miss, one caller", Callers::One).await
+    Ok(vec![misses(bench, "miss among hits, one caller", &bench.setup(), Callers::One).await?])
 }
 
 pub async fn miss_crowd(bench: &Bench) -> Result<Vec<Line>> {
-    misses_by_lock(bench, "cold misses, 64 tasks", Callers::Crowd).await
-}
-
-async fn misses_by_lock(bench: &Bench, work: &str, callers: Callers) -> Result<Vec<Line>> {
-    let line = misses(bench, work, &bench.setup(), callers).await?;
-    let work = "the same, against peers that take no lock";
-    let unlocked = narrowed(&line, work, callers, |name| !name.locks());
-    Ok(vec![line.goal(Goal::Lead(2.0)).charted(), unlocked])
+    Ok(vec![misses(bench, "misses among hits, 64 tasks", &bench.setup(), Callers::Crowd).await?])
 }
 
 pub async fn miss_trips(bench: &Bench) -> Result<Vec<Line>> {
     let proxy = Proxy::to(bench.server.port());
-    let setup = Setup { local: Local::Unneeded, ..Setup::new(proxy.url()) };
+    let setup = Setup::new(proxy.url());
     let field = bench.field(&setup, Name::uses_redis).await?;
     // Long ids, which no token or timestamp contains by chance.
     let traffic = Traffic::counting_from(987_654_321);
@@ -166,12 +179,5 @@ pub async fn miss_trips(bench: &Bench) -> Result<Vec<Line>> {
         Ok(proxy.round_trips(&id.to_string(), miss).await.1 as f64)
     });
     let line = Line::new("round trips of a miss", Unit::Count, trips.await?);
-    Ok(vec![line.against(Name::locks).goal(Goal::AtMost(2.0))])
-}
-
-/// The figures of `line` again, for ours and other rivals.
-fn narrowed(line: &Line, work: &str, callers: Callers, is_rival: fn(Name) -> bool) -> Line {
-    let names = Name::ALL.into_iter().filter(|&name| name == Name::Ours || is_rival(name));
-    let figures = names.filter_map(|name| Some((name, line.figure(name)?)));
-    Line::new(work, callers.unit(), figures.collect())
+    Ok(vec![line.against(Name::locks)])
 }

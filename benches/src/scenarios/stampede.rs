@@ -6,13 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
-use peers::{Database, Id, Name, Setup};
+use peers::{Database, Id, Name, Queries, Setup};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::bench::{Bench, connect, medians_of};
 use crate::child::{Child, Job, reply, request};
-use crate::report::{Goal, Line, Unit};
+use crate::report::{Line, Unit};
 use crate::support::Server;
 use crate::traffic::Traffic;
 
@@ -60,18 +60,11 @@ pub async fn stampede(bench: &Bench) -> Result<Vec<Line>> {
     let commands = medians_of(&rounds, |outcome| outcome.commands as f64);
     let loads_once = |name| loads.contains(&(name, 1.0));
     Ok(vec![
-        Line::new("stampede of 4 × 250 tasks: loads", Unit::Count, loads.clone())
-            .goal(Goal::AtMost(1.0)),
+        Line::new("stampede of 4 × 250 tasks: loads", Unit::Count, loads.clone()),
+        // A peer's figure here is mostly the interval at which it polls, so no lead is given.
         Line::new("stampede: last return after the 130 ms load", Unit::Seconds, lags)
-            .against(loads_once)
-            .goal(Goal::Lead(10.0))
-            .goal(Goal::AtMost(0.005))
-            .charted(),
-        Line::new("stampede: Redis commands", Unit::Count, commands)
-            .against(loads_once)
-            .goal(Goal::Lead(10.0))
-            .goal(Goal::AtMost(99.0))
-            .charted(),
+            .against(|_| false),
+        Line::new("stampede: Redis commands", Unit::Count, commands).against(loads_once),
     ])
 }
 
@@ -104,7 +97,7 @@ impl Herd {
 
 /// The work of one process.
 pub async fn take_part(name: Name, url: String) -> Result<()> {
-    let setup = Setup { load_time: LOAD_TIME, ..Setup::new(url) };
+    let setup = Setup { queries: Queries::Slow(LOAD_TIME), ..Setup::new(url) };
     let db = Database::new(&setup);
     let contender = connect(name, &setup, db.clone()).await?;
     while let Some(Order { id, start }) = request()? {

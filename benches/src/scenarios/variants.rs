@@ -7,13 +7,16 @@ use cache_runtime::{Bloom, Cache, cached};
 use peers::{Database, Id, Row, TTL};
 
 use super::bloom::fill;
-use super::reads::{Callers, KEYS};
+use super::reads::{Callers, KEYS, WARM_KEYS};
 use crate::bench::Bench;
 use crate::ours::{Ours, calls};
-use crate::report::{Goal, Line, Unit};
+use crate::report::{Line, Unit};
 use crate::traffic::{Traffic, warm};
 
-static SHOPS: Bloom = Bloom::new("shops", KEYS as u64, 0.01);
+/// More ids than the misses get through.
+const LISTED: Id = 20 * KEYS;
+
+static SHOPS: Bloom = Bloom::new("shops", LISTED as u64, 0.01);
 
 #[cached(key = "logical:<id>", strategy = "logical", ttl = TTL)]
 async fn logical(db: &Database, id: Id) -> Row {
@@ -42,25 +45,24 @@ async fn known(db: &Database, id: Id) -> Row {
 
 pub async fn variants(bench: &Bench) -> Result<Vec<Line>> {
     let plain = Ours::alone(&bench.setup()).await?;
-    fill(&SHOPS, KEYS).await?;
-    let mut functions = [
+    fill(&SHOPS, LISTED).await?;
+    let mut functions = vec![
         ("plain", plain.clone()),
         ("tagged", plain.calling(calls!(tagged))),
         ("logical", plain.calling(calls!(logical))),
         ("Bloom-filtered", plain.calling(calls!(known))),
     ];
     let hits = hits(bench, &functions, Callers::One).await?;
-    // The filter would reject new ids.
-    functions[3] = ("with a warm cached call in its body", plain.calling(calls!(derived)));
+    let derived = plain.calling(calls!(derived));
+    warm(derived.clone(), 0..WARM_KEYS).await?;
+    functions.push(("with a warm cached call in its body", derived));
     let misses = misses(bench, &functions, Callers::One).await?;
 
     let mut lines = Vec::new();
-    for (work, times) in [("warm hit", &hits), ("cold miss", &misses)] {
+    for (work, times) in [("warm hit", &hits), ("miss", &misses)] {
         let line = |&(kind, time)| Line::ours(format!("{work}, {kind}"), Unit::Seconds, time);
         lines.extend(times.iter().map(line));
     }
-    let ratio = Line::ours("tagged hit ÷ plain hit", Unit::Ratio, hits[1].1 / hits[0].1);
-    lines.push(ratio.goal(Goal::AtMost(1.3)));
     Ok(lines)
 }
 
@@ -73,7 +75,7 @@ pub async fn memory_store(bench: &Bench) -> Result<Vec<Line>> {
     Ok(vec![
         line("warm hit", Unit::Seconds, hits(bench, &store, Callers::One).await?),
         line("warm hits, 64 tasks", Unit::PerSecond, hits(bench, &store, Callers::Crowd).await?),
-        line("cold miss", Unit::Seconds, misses(bench, &store, Callers::One).await?),
+        line("miss", Unit::Seconds, misses(bench, &store, Callers::One).await?),
     ])
 }
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use peers::{Id, Keys, Limit, Local, Name, Setup, Shape};
 
-use super::reads::{Callers, KEYS, hits, misses, without_local_tier};
-use crate::bench::{Bench, Field, medians_of};
+use super::reads::{Callers, KEYS, hits, misses, redis_hits, without_local_tier};
+use crate::bench::{Bench, medians_of};
+use crate::link::Link;
 use crate::ours::Ours;
 use crate::report::{Line, Unit};
-use crate::support::Proxy;
 use crate::traffic::{CROWD, Tally, Traffic, read_once, warm};
 
 pub async fn tiny_values(bench: &Bench) -> Result<Vec<Line>> {
@@ -26,11 +26,17 @@ pub async fn huge_values(bench: &Bench) -> Result<Vec<Line>> {
 
 async fn values(bench: &Bench, size: &str, shape: Shape, keys: Id) -> Result<Vec<Line>> {
     let setup = Setup { shape, ..bench.setup() };
-    let remote = without_local_tier(&setup);
     Ok(vec![
         hits(bench, &format!("{size} value: warm hit"), &setup, keys, Callers::One).await?,
-        hits(bench, &format!("{size} value: hit from Redis"), &remote, keys, Callers::One).await?,
-        misses(bench, &format!("{size} value: cold miss"), &setup, Callers::One).await?,
+        redis_hits(
+            bench,
+            &format!("{size} value: hit from Redis"),
+            &setup,
+            keys.min(1000),
+            Callers::One,
+        )
+        .await?,
+        misses(bench, &format!("{size} value: miss"), &setup, Callers::One).await?,
     ])
 }
 
@@ -93,56 +99,12 @@ pub async fn mixed(bench: &Bench) -> Result<Vec<Line>> {
     Ok(lines)
 }
 
-pub async fn paced(bench: &Bench) -> Result<Vec<Line>> {
-    const FEW_KEYS: Id = 1000;
-    let field = bench.warm_field(&bench.setup(), Name::uses_redis, FEW_KEYS).await?;
-    let mut lines = Vec::new();
-    for (shown, per_second) in [("100", 100), ("1,000", 1000), ("10,000", 10_000)] {
-        let work = format!("warm hit at {shown} calls a second");
-        lines.push(paced_hits(bench, &work, &field, FEW_KEYS, per_second).await?);
-    }
-    let cold = Traffic::counting_from(KEYS);
-    let times = bench.medians(&field, async |contender| {
-        let tally = cold.paced(contender.clone(), 100, 2 * bench.round_time()).await?;
-        Ok(tally.all_misses()?.seconds_each())
-    });
-    let line = Line::new("cold miss at 100 calls a second", Unit::Seconds, times.await?);
-    lines.push(line.against(Name::locks));
-    Ok(lines)
-}
-
 pub async fn slow_link(bench: &Bench) -> Result<Vec<Line>> {
-    const FEW_KEYS: Id = 500;
-    let proxy = Proxy::to(bench.server.port());
-    // The proxy's timer rounds this up to a millisecond.
-    proxy.delay_replies(Duration::from_micros(1));
-    let setup = Setup::new(proxy.url());
-    let remote = without_local_tier(&setup);
-    let warm_hit = hits(bench, "slow link: warm hit", &setup, FEW_KEYS, Callers::One).await?;
-    let field = bench.warm_field(&setup, Name::uses_redis, FEW_KEYS).await?;
+    const FEW_KEYS: Id = 30;
+    let link = Link::to(bench.server.port(), Duration::from_millis(1))?;
+    let setup = Setup::new(link.url());
     Ok(vec![
-        warm_hit,
-        paced_hits(bench, "slow link: warm hit at 100 calls a second", &field, FEW_KEYS, 100)
-            .await?,
-        paced_hits(bench, "slow link: warm hit at 1,000 calls a second", &field, FEW_KEYS, 1000)
-            .await?,
-        hits(bench, "slow link: hit from Redis", &remote, FEW_KEYS, Callers::One).await?,
-        misses(bench, "slow link: cold miss", &setup, Callers::One).await?,
+        redis_hits(bench, "1 ms link: hit from Redis", &setup, FEW_KEYS, Callers::One).await?,
+        misses(bench, "1 ms link: miss among hits", &setup, Callers::One).await?,
     ])
-}
-
-async fn paced_hits(
-    bench: &Bench,
-    work: &str,
-    field: &Field,
-    keys: Id,
-    per_second: u32,
-) -> Result<Line> {
-    let traffic = Traffic::zipf(keys);
-    let time = bench.round_time().max(Duration::from_secs(10) / per_second);
-    let times = bench.medians(field, async |contender| {
-        let tally = traffic.paced(contender.clone(), per_second, time).await?;
-        Ok(tally.all_hits()?.seconds_each())
-    });
-    Ok(Line::new(work, Unit::Seconds, times.await?))
 }

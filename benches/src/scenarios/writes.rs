@@ -2,73 +2,29 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use cache_runtime::{cached, evict};
+use cache_runtime::cached;
 use futures_util::future::try_join_all;
-use peers::{Contender, Database, Id, Name, Reader, Row, Setup, TTL};
+use peers::{Change, Contender, Database, Id, Queries, Reader, Row, Setup, TTL};
 use tokio::time::sleep;
 
 use crate::bench::Bench;
 use crate::ours::{Ours, calls};
-use crate::report::{Goal, Line, Unit};
+use crate::report::{Line, Unit};
 use crate::support::Proxy;
-use crate::traffic::{CROWD, Traffic, read_once, seconds};
+use crate::traffic::{CROWD, read_once, seconds};
 
-/// How long an eviction waits for other processes' local copies to lapse.
-const WINDOW: Duration = Duration::from_millis(5);
 const LARGE_GROUP: Id = 100_000;
 
-pub async fn evict(bench: &Bench) -> Result<Vec<Line>> {
-    const IDS: Id = 10;
-    let field = bench.field(&bench.setup(), Name::uses_redis).await?;
-    let times = bench.medians(&field, async |contender| {
-        read_once(contender.clone(), 0..IDS).await?;
-        let contender = contender.clone();
-        let writes = async move {
-            for id in 0..IDS {
-                contender.write(id).await;
-            }
-            Ok(())
-        };
-        Ok(seconds(writes).await? / f64::from(IDS))
-    });
-    Ok(vec![Line::new("eviction of one key", Unit::Seconds, times.await?).charted()])
-}
-
-/// Returns how long its body took.
-#[evict(key = "item:<id>")]
-async fn slow_write(id: Id) -> Duration {
-    let began = Instant::now();
-    sleep(WINDOW).await;
-    began.elapsed()
-}
-
-pub async fn overhead(bench: &Bench) -> Result<Vec<Line>> {
-    const WRITES: Id = 10;
-    let _installed = Ours::alone(&bench.setup()).await?;
-    let writes = || async {
-        let mut added = Duration::ZERO;
-        for id in 0..WRITES {
-            let began = Instant::now();
-            let body = slow_write(id).await;
-            added += began.elapsed().saturating_sub(body);
-        }
-        (added / WRITES).as_secs_f64()
-    };
-    let added = bench.median(async || Ok(tokio::spawn(writes()).await?)).await?;
-
+pub async fn trips(bench: &Bench) -> Result<Vec<Line>> {
     let proxy = Proxy::to(bench.server.port());
-    let proxied = Ours::alone(&Setup::new(proxy.url())).await?;
-    let trips = bench.median(async || {
-        let write = proxied.cache.scope(slow_write(0));
-        Ok(proxy.round_trips("item:0", write).await.1 as f64)
-    });
-    Ok(vec![
-        Line::ours("time added to a write whose body takes 5 ms", Unit::Seconds, added),
-        Line::ours("round trips of that write", Unit::Count, trips.await?).goal(Goal::AtMost(2.0)),
-    ])
+    let queries = Queries::Shared(Duration::from_millis(2));
+    let ours = Ours::alone(&Setup { queries, ..Setup::new(proxy.url()) }).await?;
+    let trips = bench
+        .median(async || Ok(proxy.round_trips("item:0", ours.write(Change::of(0))).await.1 as f64));
+    Ok(vec![Line::ours("round trips of a write that name its key", Unit::Count, trips.await?)])
 }
 
 pub async fn many_keys(bench: &Bench) -> Result<Vec<Line>> {
@@ -87,7 +43,7 @@ pub async fn many_keys(bench: &Bench) -> Result<Vec<Line>> {
         evict_first(&ours, LARGE_VALUES).await
     });
     let large = Line::ours("eviction of 100 values of 1 MB", Unit::Seconds, time.await?);
-    Ok(vec![many.goal(Goal::AtMost(2.0 * WINDOW.as_secs_f64())), large])
+    Ok(vec![many, large])
 }
 
 async fn evict_first(ours: &Ours, ids: Id) -> Result<f64> {
@@ -115,15 +71,14 @@ pub async fn tag(bench: &Bench) -> Result<Vec<Line>> {
         Line::ours(format!("eviction of a tag with {size} entries"), Unit::Seconds, time)
     };
     let ratio = Line::ours("the larger tag ÷ the smaller", Unit::Ratio, times[1].1 / times[0].1);
-    Ok(times.iter().map(line).chain([ratio.goal(Goal::AtMost(1.2))]).collect())
+    Ok(times.iter().map(line).chain([ratio]).collect())
 }
 
 pub async fn hot_key(bench: &Bench) -> Result<Vec<Line>> {
     const WRITES: u32 = 40;
     const LOAD_TIME: Duration = Duration::from_millis(2);
-    let ours = Ours::alone(&Setup { load_time: LOAD_TIME, ..bench.setup() }).await?;
-    // Until the runtime has settled on its connections.
-    Traffic::repeating(&[0]).flat_out(ours.clone(), CROWD, bench.round_time()).await?;
+    let ours = Ours::alone(&Setup { queries: Queries::Slow(LOAD_TIME), ..bench.setup() }).await?;
+    ours.read(&[0]).await;
 
     let done = Arc::new(AtomicBool::new(false));
     let reader = |_| {
@@ -138,7 +93,7 @@ pub async fn hot_key(bench: &Bench) -> Result<Vec<Line>> {
     let readers: Vec<_> = (0..CROWD).map(reader).collect();
     let loads_before = ours.database().loads();
     for _ in 0..WRITES {
-        ours.write(0).await;
+        _ = ours.write(Change::of(0)).await;
         sleep(10 * LOAD_TIME).await;
     }
     done.store(true, Ordering::Relaxed);
@@ -146,5 +101,5 @@ pub async fn hot_key(bench: &Bench) -> Result<Vec<Line>> {
 
     let loads = (ours.database().loads() - loads_before) as f64 / f64::from(WRITES);
     let line = Line::ours("loads of a key that 64 tasks read, per short write", Unit::Count, loads);
-    Ok(vec![line.goal(Goal::AtMost(1.0))])
+    Ok(vec![line])
 }

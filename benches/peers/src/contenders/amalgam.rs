@@ -36,7 +36,7 @@ impl<V: Value> Peer<V> for Amalgam<V> {
         Ok(Self {
             cache: builder.try_build_ready().await?,
             keys: setup.keys,
-            expects_redis_hits: matches!(setup.local, Local::Off | Local::Limited(_)),
+            expects_redis_hits: setup.local != Local::Ample,
         })
     }
 

@@ -2,24 +2,24 @@
 
 use anyhow::Result;
 use redis::AsyncCommands;
-use redis::aio::MultiplexedConnection;
 use redis::caching::CacheConfig;
 
-use super::{Peer, open};
+use super::Peer;
+use super::connection::Connection;
 use crate::{Database, Id, Keys, Local, Setup, TTL, Value};
 
 const SUFFIX: &str = ":aio";
 
 pub struct CacheAio {
-    connection: MultiplexedConnection,
+    connection: Connection,
     keys: Keys,
 }
 
 impl<V: Value> Peer<V> for CacheAio {
     async fn connect(setup: &Setup) -> Result<Self> {
         let cache = CacheConfig::new().set_size(setup.local.entries().try_into()?);
-        let wanted = matches!(setup.local, Local::Ample | Local::Limited(_));
-        let connection = open(&setup.url, wanted.then_some(cache)).await?;
+        let wanted = setup.local != Local::Off;
+        let connection = Connection::open(setup, wanted.then_some(cache)).await?;
         Ok(Self { connection, keys: setup.keys })
     }
 

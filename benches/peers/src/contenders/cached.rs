@@ -18,7 +18,7 @@ impl<V: Value> Peer<V> for Cached<V> {
             .connection_string(&setup.url)
             .ttl(TTL)
             // Its size is fixed, so it cannot take part where the size is given.
-            .client_side_caching(setup.local == Local::Ample)
+            .client_side_caching(matches!(setup.local, Local::Ample | Local::Cold))
             .build()
             .await?;
         Ok(Self { store, keys: setup.keys })

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
-use redis::aio::MultiplexedConnection;
 use redis::{AsyncCommands, ExistenceCheck, Script, SetExpiry, SetOptions};
 
-use super::{Peer, open};
+use super::Peer;
+use super::connection::Connection;
 use crate::{Database, Id, Keys, Reader, Row, Setup, TTL, Value, Version, read_each};
 
 const RETRY: Duration = Duration::from_millis(50);
@@ -17,14 +17,14 @@ const LOCK_SECONDS: u64 = 10;
 const UNLOCK: &str = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
 
 pub struct HandWritten {
-    connection: MultiplexedConnection,
+    connection: Connection,
     keys: Keys,
     unlock: Script,
     next_token: AtomicU64,
 }
 
 impl HandWritten {
-    async fn read<V: Value>(redis: &mut MultiplexedConnection, key: &str) -> Result<Option<V>> {
+    async fn read<V: Value>(redis: &mut Connection, key: &str) -> Result<Option<V>> {
         let json: Option<Vec<u8>> = redis.get(key).await?;
         Ok(json.map(|json| serde_json::from_slice(&json)).transpose()?)
     }
@@ -33,7 +33,7 @@ impl HandWritten {
 impl<V: Value> Peer<V> for HandWritten {
     async fn connect(setup: &Setup) -> Result<Self> {
         Ok(Self {
-            connection: open(&setup.url, None).await?,
+            connection: Connection::open(setup, None).await?,
             keys: setup.keys,
             unlock: Script::new(UNLOCK),
             next_token: AtomicU64::new(u64::from(std::process::id()) << 32),
@@ -81,14 +81,18 @@ impl<V: Value> Peer<V> for HandWritten {
 
 /// The batch form: MGET and JSON, with one pipeline of SETs for what is missing, and no lock.
 struct Mget {
-    connection: MultiplexedConnection,
+    connection: Connection,
     db: Database,
     size: u32,
 }
 
 /// A reader that takes each id as the first of a batch of `size`.
 pub async fn connect_mget(setup: &Setup, size: u32) -> Result<Arc<dyn Reader>> {
-    Ok(Arc::new(Mget { connection: open(&setup.url, None).await?, db: Database::new(setup), size }))
+    Ok(Arc::new(Mget {
+        connection: Connection::open(setup, None).await?,
+        db: Database::new(setup),
+        size,
+    }))
 }
 
 impl Mget {

@@ -4,6 +4,7 @@ mod amalgam;
 mod cache_aio;
 mod cached;
 mod cachekit;
+mod connection;
 mod hand_written;
 mod multi_tier;
 mod references;
@@ -12,16 +13,13 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use futures_util::future::BoxFuture;
-use redis::aio::MultiplexedConnection;
-use redis::caching::CacheConfig;
-use redis::io::tcp::TcpSettings;
-use redis::{AsyncConnectionConfig, IntoConnectionInfo, ProtocolVersion};
+use futures_util::future::{BoxFuture, OptionFuture};
 
 pub use hand_written::connect_mget;
 
 use crate::{
-    Contender, Counter, Database, Id, Name, Reader, Row, Setup, Shape, Value, Version, read_each,
+    Change, Contender, Counter, Database, Id, Name, Reader, Row, Setup, Shape, Value, Version,
+    Written, read_each,
 };
 
 /// Cache-aside by one library.
@@ -45,7 +43,9 @@ pub fn connect(
         Shape::Row => Box::pin(connect_for::<Row>(name, setup, db)),
         Shape::SharedRow => Box::pin(connect_for::<Arc<Row>>(name, setup, db)),
         Shape::Counter => Box::pin(connect_for::<Counter>(name, setup, db)),
-        Shape::List(_) => Box::pin(connect_for::<Vec<Row>>(name, setup, db)),
+        Shape::List(_) | Shape::RowsAndPages { .. } => {
+            Box::pin(connect_for::<Vec<Row>>(name, setup, db))
+        }
     }
 }
 
@@ -91,25 +91,12 @@ impl<V: Value, P: Peer<V>> Reader for Entrant<P, V> {
 }
 
 impl<V: Value, P: Peer<V>> Contender for Entrant<P, V> {
-    fn write(&self, id: Id) -> BoxFuture<'_, ()> {
+    fn write(&self, change: Change) -> BoxFuture<'_, Written> {
         Box::pin(async move {
-            self.db.update();
-            self.peer.evict(id).await.expect("a peer's eviction");
+            let commit = self.db.update(change).await?;
+            let evict = |id| async move { self.peer.evict(id).await.expect("a peer's eviction") };
+            tokio::join!(evict(change.row), OptionFuture::from(change.page.map(evict)));
+            Ok(commit)
         })
     }
-}
-
-/// Opens a connection that sends at once, sets no timer per command, and queues every caller.
-async fn open(url: &str, cache: Option<CacheConfig>) -> Result<MultiplexedConnection> {
-    let mut info =
-        url.into_connection_info()?.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-    let mut config =
-        AsyncConnectionConfig::new().set_response_timeout(None).set_pipeline_buffer_size(1024);
-    if let Some(cache) = cache {
-        let settings = info.redis_settings().clone();
-        info = info.set_redis_settings(settings.set_protocol(ProtocolVersion::RESP3));
-        config = config.set_cache_config(cache);
-    }
-    let client = redis::Client::open(info)?;
-    Ok(client.get_multiplexed_async_connection_with_config(&config).await?)
 }

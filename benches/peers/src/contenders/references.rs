@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures_util::future::BoxFuture;
 
 use super::Peer;
-use crate::{Contender, Database, Id, Keys, Reader, Setup, TTL, Value, Version};
+use crate::{Change, Contender, Database, Id, Keys, Reader, Setup, TTL, Value, Version, Written};
 
 pub struct Moka<V> {
     cache: moka::future::Cache<String, V>,
@@ -61,7 +61,7 @@ impl<V: Value> Reader for BareClone<V> {
 }
 
 impl<V: Value> Contender for BareClone<V> {
-    fn write(&self, _: Id) -> BoxFuture<'_, ()> {
-        Box::pin(async { self.db.update() })
+    fn write(&self, change: Change) -> BoxFuture<'_, Written> {
+        Box::pin(self.db.update(change))
     }
 }
