@@ -1,6 +1,7 @@
 //! Large values and large batches, which share one connection with every other call.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use cache_runtime::{Cache, cached};
@@ -8,11 +9,21 @@ use cache_tests::deployment::Deployment;
 use cache_tests::shops::{LONG, SHOP, SHORT, held, ids, outlive_short, shop, shops};
 use cache_tests::{Db, Linked, connected, eventually, patient, soon, start};
 use futures_util::future::join_all;
+use rand::SeedableRng;
+use rand::distr::{Alphanumeric, SampleString};
+use rand::rngs::StdRng;
 
 const MIB: usize = 1 << 20;
 
+/// Its repeats lie further apart than LZ4 looks, so it is as large in Redis as it is here.
 fn page_text(id: u64, bytes: usize) -> String {
-    format!("{id:08}").repeat(bytes / 8)
+    static NOISE: LazyLock<String> =
+        LazyLock::new(|| Alphanumeric.sample_string(&mut StdRng::seed_from_u64(1), 1 << 17));
+    let mut text = format!("{id:08}");
+    while text.len() < bytes {
+        text.push_str(&NOISE[..NOISE.len().min(bytes - text.len())]);
+    }
+    text
 }
 
 #[cached(key = "page:<id>", ttl = LONG, skip(bytes))]

@@ -8,16 +8,18 @@ use serde::de::{
 use serde::forward_to_deserialize_any;
 
 use super::depth::Depth;
+use super::records::{Layouts, Name};
 use super::refusal::{Cause, Refusal, Step};
 use super::walk::{Names, RAW_JSON};
 use super::wire::{self, Dialect, Token};
 
 /// Reads exactly one value, and says which dialect it was written in.
 pub(super) fn read<V: DeserializeOwned>(
-    payload: &[u8],
+    mut payload: &[u8],
     depth: Depth,
 ) -> Result<(V, Dialect), Refusal> {
-    let mut input = Input { rest: payload, dialect: Dialect::Plain };
+    let Some(layouts) = Layouts::read(&mut payload) else { return unreadable() };
+    let mut input = Input { rest: payload, dialect: Dialect::Plain, layouts: &layouts, name: None };
     let value = V::deserialize(Decoder { input: &mut input, depth })?;
     if input.rest.is_empty() { Ok((value, input.dialect)) } else { unreadable() }
 }
@@ -30,6 +32,9 @@ fn unreadable<T>() -> Result<T, Refusal> {
 struct Input<'de> {
     rest: &'de [u8],
     dialect: Dialect,
+    layouts: &'de Layouts<'de>,
+    /// The text of `rest`, if that is one name of a layout. It saves checking the UTF-8 for each row.
+    name: Option<&'de str>,
 }
 
 impl<'de> Input<'de> {
@@ -40,6 +45,16 @@ impl<'de> Input<'de> {
             self.dialect = Dialect::Extended;
         }
         Ok(token)
+    }
+
+    /// How many entries a map has, and their keys if those are not among the values.
+    fn entries(&self, map: Token) -> Result<(usize, &'de [Name<'de>]), Refusal> {
+        let names = match map {
+            Token::Map(len) => return Ok((len, &[])),
+            Token::Record(layout) => self.layouts.get(layout),
+            _ => None,
+        };
+        names.map_or_else(unreadable, |names| Ok((names.len(), names)))
     }
 
     /// Consumes the next token only if it passes the test.
@@ -96,8 +111,11 @@ impl<'de> Decoder<'_, 'de> {
             Token::ByteArray(bytes) => {
                 SeqDeserializer::new(bytes.iter().copied()).deserialize_any(visitor)
             }
-            Token::Array(len) => self.members(len, fields, |items| visitor.visit_seq(items)),
-            Token::Map(len) => self.members(len, fields, |entries| visitor.visit_map(entries)),
+            Token::Array(len) => self.members(len, fields, &[], |items| visitor.visit_seq(items)),
+            Token::Map(_) | Token::Record(_) => {
+                let (len, names) = self.input.entries(token)?;
+                self.members(len, fields, names, |entries| visitor.visit_map(entries))
+            }
         }
     }
 
@@ -106,10 +124,12 @@ impl<'de> Decoder<'_, 'de> {
         self,
         len: usize,
         fields: Names,
+        names: &'de [Name<'de>],
         visit: impl FnOnce(&mut Members<'_, 'de>) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         let depth = self.depth.in_collection()?;
-        let mut members = Members { input: self.input, depth, len, read: 0, fields, key: &[] };
+        let mut members =
+            Members { input: self.input, depth, len, read: 0, fields, names, key: &[] };
         let value = visit(&mut members)?;
         if members.read == len { Ok(value) } else { unreadable() }
     }
@@ -146,8 +166,15 @@ impl<'de> Deserializer<'de> for Decoder<'_, 'de> {
     type Error = Refusal;
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf map identifier
-        ignored_any
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf map ignored_any
+    }
+
+    #[inline]
+    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Refusal> {
+        match self.input.name {
+            Some(name) => visitor.visit_borrowed_str(name),
+            None => self.deserialize_any(visitor),
+        }
     }
 
     #[inline]
@@ -258,19 +285,13 @@ struct Members<'a, 'de> {
     len: usize,
     read: usize,
     fields: Names,
+    /// The keys of a record.
+    names: &'de [Name<'de>],
     /// The input from the latest key on.
     key: &'de [u8],
 }
 
-impl<'de> Members<'_, 'de> {
-    #[inline]
-    fn next(&mut self) -> Option<Decoder<'_, 'de>> {
-        (self.read < self.len).then(|| {
-            self.read += 1;
-            Decoder { input: self.input, depth: self.depth }
-        })
-    }
-
+impl Members<'_, '_> {
     /// Names the latest key only if the type declares it, as any other is data.
     #[cold]
     fn within_entry(&self, refusal: Refusal) -> Refusal {
@@ -292,8 +313,12 @@ impl<'de> SeqAccess<'de> for Members<'_, 'de> {
         S: DeserializeSeed<'de>,
     {
         let index = self.read;
-        let item = self.next().map(|decoder| seed.deserialize(decoder)).transpose();
-        item.map_err(|refusal| refusal.within(Step::Index(index)))
+        if index == self.len {
+            return Ok(None);
+        }
+        self.read += 1;
+        let item = seed.deserialize(Decoder { input: self.input, depth: self.depth });
+        item.map(Some).map_err(|refusal| refusal.within(Step::Index(index)))
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -309,9 +334,20 @@ impl<'de> MapAccess<'de> for Members<'_, 'de> {
     where
         S: DeserializeSeed<'de>,
     {
-        self.key = self.input.rest;
-        let key = self.next().map(|decoder| seed.deserialize(decoder)).transpose();
-        key.map_err(|refusal| self.within_entry(refusal))
+        if self.read == self.len {
+            return Ok(None);
+        }
+        let mut in_layout;
+        let input = match self.names.get(self.read) {
+            Some(name) => {
+                in_layout = Input { rest: name.token, name: Some(name.text), ..*self.input };
+                &mut in_layout
+            }
+            None => &mut *self.input,
+        };
+        (self.key, self.read) = (input.rest, self.read + 1);
+        let key = seed.deserialize(Decoder { input, depth: self.depth });
+        key.map(Some).map_err(|refusal| self.within_entry(refusal))
     }
 
     #[inline]

@@ -3,12 +3,16 @@
 //! The format is [`MessagePack`](wire) with named fields. Types are asked for their human-readable
 //! form, because that is the only one serde reads inside tagged, untagged and flattened types: a
 //! UUID or an IP address written in its binary form there could not be read back.
+//!
+//! A large payload then has its [field names shared](records) and is [compressed](compression).
 
 mod byte;
+mod compression;
 mod decoder;
 mod depth;
 mod encoder;
 mod footprint;
+mod records;
 mod refusal;
 mod same;
 mod shape;
@@ -36,6 +40,9 @@ pub(crate) use walk::{Stop, is_json};
 use wire::Dialect;
 pub(crate) use wire::is_empty;
 
+/// A shorter payload has too little repetition to repay the time.
+const SHORTEST_TO_SHRINK: usize = 1024;
+
 /// What a cached function may return.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be cached",
@@ -49,13 +56,14 @@ impl<V: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> Value for 
 
 /// Appends `value` to `out` and returns the twin that those bytes decode to.
 ///
-/// A refusal leaves `out` as it was.
+/// `max_bytes` limits the payload before it is shrunk. A refusal leaves `out` as it was.
 pub(crate) fn encode<V: Value>(
     value: &V,
     same: Same<V>,
     max_bytes: usize,
     out: &mut Vec<u8>,
 ) -> Result<V, Refusal> {
+    let start = out.len();
     let mut encoded = Encoded::new(mem::take(out), max_bytes);
     let twin = depth::bounded(|depth| {
         round_trip(value, same, Dialect::Extended, depth, &mut encoded).or_else(|refusal| {
@@ -74,12 +82,27 @@ pub(crate) fn encode<V: Value>(
         _ => {}
     }
     *out = encoded.into_buffer();
+    if out.len() - start >= SHORTEST_TO_SHRINK {
+        shrink(out, start, shape::hides_fields::<V>());
+    }
     twin
+}
+
+/// Replaces the payload that begins at `start` by its shortest form.
+fn shrink(out: &mut Vec<u8>, start: usize, hides_fields: bool) {
+    let plain = &out[start..];
+    // `check_encoding` can ignore the order of a map only while the names are in it.
+    let shared = if hides_fields { None } else { records::share_names(plain) };
+    if let Some(shorter) = compression::compress(shared.as_deref().unwrap_or(plain)).or(shared) {
+        out.truncate(start);
+        out.extend_from_slice(&shorter);
+    }
 }
 
 /// `None` for anything but one whole value of this build's `V`.
 pub(crate) fn decode<V: Value>(payload: &[u8]) -> Option<V> {
-    depth::bounded(|depth| contain_panic(|| read(payload, depth))).ok()
+    let payload = compression::decompress(payload)?;
+    depth::bounded(|depth| contain_panic(|| read(&payload, depth))).ok()
 }
 
 /// The type's `None` or empty collection, if it is known to have one.
@@ -137,9 +160,19 @@ fn check_encoding<V: Value>(
     dialect: Dialect,
     depth: Depth,
 ) -> Result<(), Refusal> {
-    let mut again = Encoded::new(Vec::with_capacity(payload.len()), payload.len());
+    // Only another type than the writer's, as in `peek`, meets shared names here.
+    let has_shared_names = records::has_shared_names(payload);
+    let is_same = |again: &[u8]| {
+        if has_shared_names {
+            records::share_names(again).is_some_and(|again| again == payload)
+        } else {
+            wire::same_in_any_order(payload, again)
+        }
+    };
+    let limit = if has_shared_names { usize::MAX } else { payload.len() };
+    let mut again = Encoded::new(Vec::with_capacity(payload.len()), limit);
     match again.write(value, dialect, depth) {
-        Ok(()) if wire::same_in_any_order(payload, again.payload()) => Ok(()),
+        Ok(()) if is_same(again.payload()) => Ok(()),
         Err(refusal) if refusal.cause() == Cause::TooDeep => Err(refusal),
         _ => Err(Cause::Changed.into()),
     }

@@ -356,6 +356,85 @@ fn the_footprint_follows_memory_rather_than_encoded_size() {
     assert_near(&(0..1000_u64).zip(0_u64..).collect::<BTreeMap<_, _>>(), 16_000);
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Line {
+    id: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
+    state: State,
+    by_state: BTreeMap<Sku, BTreeMap<Option<State>, u8>>,
+    by_number: BTreeMap<u8, u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum State {
+    Open,
+    Packed,
+    Sent { on: u8, by: u8 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Sku(String);
+
+/// Structs with and without a field, and maps whose keys are names only on the wire.
+fn lines(count: u32) -> Vec<Line> {
+    let counts = BTreeMap::from([(Some(State::Open), 1), (Some(State::Packed), 2)]);
+    let line = |id| Line {
+        id,
+        note: (id % 3 == 0).then(|| id.to_string()),
+        state: if id % 2 == 0 { State::Open } else { State::Sent { on: 1, by: 2 } },
+        by_state: ["tea", "rice"].map(|sku| (Sku(sku.into()), counts.clone())).into(),
+        by_number: [(1, 2), (3, 4)].into(),
+    };
+    (0..count).map(line).collect()
+}
+
+#[test]
+fn a_long_list_names_each_field_once_and_is_compressed() {
+    let stored = encoded(&lines(1000)).unwrap();
+    let payload = compression::decompress(&stored).unwrap();
+
+    assert!(stored.len() < payload.len() / 2);
+    assert_eq!(payload.windows(4).filter(|bytes| bytes == b"note").count(), 1);
+    assert_survives(&lines(1000));
+    assert_survives(&Tagged::Placed { order: vec![order(); 100] });
+}
+
+#[test]
+fn a_long_list_is_read_by_other_types() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Reordered {
+        state: State,
+        id: u32,
+    }
+    let stored = encoded(&lines(100)).unwrap();
+
+    assert_eq!(
+        decode::<Vec<Reordered>>(&stored).unwrap()[98],
+        Reordered { state: State::Open, id: 98 }
+    );
+    assert!(decode::<Untagged<Vec<Reordered>>>(&stored).is_none());
+
+    let pairs: Vec<_> = (0..200).map(|id| Reordered { state: State::Packed, id }).collect();
+    let stored = encoded(&pairs).unwrap();
+    assert_eq!(decode::<Json>(&stored).unwrap()[7], json!({ "state": "Packed", "id": 7 }));
+    assert_eq!(decode(&stored), Some(Untagged::Order(pairs)));
+}
+
+#[test]
+fn what_does_not_shrink_is_stored_as_it_is() {
+    let noise: Vec<u8> = (0..500_u64)
+        .flat_map(|n| xxhash_rust::xxh3::xxh3_64(&n.to_le_bytes()).to_le_bytes())
+        .collect();
+    assert!(encoded(&noise).unwrap().ends_with(&noise));
+}
+
+#[test]
+fn more_layouts_than_can_be_numbered_survive() {
+    let map = |n: u32| BTreeMap::from([(n.to_string(), 0_u8), ("shared-by-all".into(), 1)]);
+    assert_survives(&(0..70_000).map(map).collect::<Vec<_>>());
+}
+
 fn any_json() -> impl Strategy<Value = Json> {
     let scalar = prop_oneof![
         any::<Option<bool>>().prop_map(|value| json!(value)),
@@ -389,8 +468,36 @@ proptest! {
         value.serialize(&mut serializer.with_struct_map().with_human_readable()).unwrap();
 
         assert_survives(&value);
-        prop_assert_eq!(encoded(&value).unwrap() != plain, has_extension);
+        let stored = encoded(&value).unwrap();
+        prop_assert_eq!(compression::decompress(&stored).unwrap() != plain, has_extension);
         prop_assert!(value.1.0 == Some(None) || decode(&plain) == Some(value));
+    }
+
+    #[test]
+    fn shared_names_read_as_the_payload_did(json in any_json(), other in any_json()) {
+        let list = vec![json!({ "first-field": json, "second-field": other }); 3];
+        let mut plain = Encoded::new(Vec::new(), usize::MAX);
+        depth::bounded(|depth| plain.write(&list, Dialect::Extended, depth)).unwrap();
+        prop_assert_eq!(decode(&records::share_names(plain.payload()).unwrap()), Some(list));
+    }
+
+    #[test]
+    fn a_corrupted_list_never_panics(
+        is_compressed in any::<bool>(),
+        edits in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
+    ) {
+        let mut stored = encoded(&lines(20)).unwrap();
+        if !is_compressed {
+            stored = compression::decompress(&stored).unwrap().into_owned();
+        }
+        for (at, byte) in edits {
+            *at.get_mut(&mut stored) = byte;
+        }
+        if let Some(payload) = compression::decompress(&stored)
+            && let Ok(value) = depth::bounded(|depth| read::<Vec<Line>>(&payload, depth))
+        {
+            assert_survives(&value);
+        }
     }
 
     // `read` has no guard against panics, so this finds one that `decode` would hide.

@@ -7,6 +7,8 @@ use rmp::Marker;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 pub(super) const NIL: u8 = 0xC0;
+/// The one byte that `MessagePack` never uses.
+pub(super) const RESERVED: u8 = 0xC1;
 const FIXEXT_1: u8 = 0xD4;
 
 /// The extension type of a nil inside `Some`s. Its one byte says how many.
@@ -47,6 +49,8 @@ pub(super) enum Token<'a> {
     ByteArray(&'a [u8]),
     Array(usize),
     Map(usize),
+    /// A map whose keys are the [layout](super::records) with this number.
+    Record(u16),
 }
 
 /// Whether the payload is `None` or an empty collection, perhaps inside `Some`s.
@@ -56,6 +60,11 @@ pub(crate) fn is_empty(payload: &[u8]) -> bool {
 
 pub(super) fn some_nil(somes: u8) -> [u8; 3] {
     [FIXEXT_1, SOME_NIL, somes]
+}
+
+pub(super) fn record(layout: u16) -> [u8; 3] {
+    let [high, low] = layout.to_be_bytes();
+    [RESERVED, high, low]
 }
 
 /// The count of the [`some_nil`] that `input` starts with, if it does.
@@ -107,6 +116,7 @@ fn other_token<'a>(marker: Marker, input: &mut &'a [u8]) -> Option<Token<'a>> {
         Marker::FixMap(entries) => Token::Map(entries.into()),
         Marker::Map16 => Token::Map(length::<2>(input)?),
         Marker::Map32 => Token::Map(length::<4>(input)?),
+        Marker::Reserved => Token::Record(u16::from_be_bytes(array(input)?)),
         Marker::FixExt1 if matches!(array(input)?, [SOME_NIL, 1..=u8::MAX]) => Token::SomeNil,
         Marker::FixExt16 => byte_array(16, input)?,
         Marker::Ext8 => byte_array(length::<1>(input)?, input)?,
