@@ -1,4 +1,4 @@
-//! A flash sale in three scenes, each played without and with protection.
+//! A flash sale in four scenes, each played without and with protection.
 //!
 //! It caches in memory, or under the prefix `flash-sale:` in the Redis that `REDIS_URL` names.
 
@@ -6,6 +6,7 @@ mod avalanche;
 mod crowd;
 mod database;
 mod flood;
+mod race;
 mod report;
 mod stampede;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use crate::database::Database;
 const VISITORS: usize = 1_000;
 const FLOOD_REQUESTS: usize = 10_000;
 const WARMED_SHOPS: usize = 1_000;
+const SALES: i64 = 100;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -56,6 +58,16 @@ async fn main() -> anyhow::Result<()> {
     report::charts(
         avalanche::TICK,
         &[("ttl = 2, jitter = 0", &scene.in_step), ("ttl = 2, jitter = 2", &scene.jittered)],
+    );
+
+    println!("4. Race: {SALES} shops each record a sale while a visitor is loading their stock\n");
+    let scene = race::play(&db, SALES).await?;
+    report::counts(
+        &format!("stale reads among the next {} of each shop", race::VISITS),
+        &[
+            ("a plain cache, deleted on write", scene.stale_by_hand),
+            ("#[cached] and #[evict]", scene.stale_with_attributes),
+        ],
     );
 
     Ok(cache.shutdown().await?)

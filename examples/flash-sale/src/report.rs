@@ -19,6 +19,13 @@ pub fn table(rows: &[(&str, &Outcome)]) {
     }
 }
 
+pub fn counts(heading: &str, rows: &[(&str, usize)]) {
+    println!("   {:32}{heading}", "");
+    for (label, count) in rows {
+        println!("   {label:32}{count:>width$}", width = heading.len());
+    }
+}
+
 /// Draws each series of queries per tick, all on one scale.
 pub fn charts(tick: Duration, series: &[(&str, &[usize])]) {
     let peak = |counts: &[usize]| counts.iter().copied().max().unwrap_or(0);

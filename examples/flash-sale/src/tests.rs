@@ -4,7 +4,7 @@ use cache_runtime::Cache;
 use cache_tests::{PATIENCE, Server};
 
 use crate::database::Database;
-use crate::{avalanche, flood, stampede};
+use crate::{avalanche, flood, race, stampede};
 
 async fn on_both_stores(scene: impl AsyncFn(&Database)) {
     let server = Server::start();
@@ -52,6 +52,16 @@ async fn jitter_spreads_the_reloads() {
         assert!(reloaded_by_ttl(&scene.in_step) >= shops);
         assert!(reloaded_by_ttl(&scene.jittered) < shops);
         assert!(scene.jittered.iter().sum::<usize>() >= shops);
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sale_during_a_load_leaves_only_the_plain_cache_stale() {
+    on_both_stores(async |db| {
+        let scene = race::play(db, 5).await.unwrap();
+        assert_eq!(scene.stale_by_hand, 5 * race::VISITS);
+        assert_eq!(scene.stale_with_attributes, 0);
     })
     .await;
 }
