@@ -72,7 +72,7 @@ mod format;
 
 mod base;
 
-pub use api::{Bloom, Builder, Cache, Credentials, bypass, refresh, transaction};
+pub use api::{Bloom, Builder, Cache, Config, Credentials, bypass, refresh, transaction};
 pub use base::error::Error;
 pub use base::store_error::{StoreError, StoreErrorKind};
 pub use cache_macros::{cached, evict, key, put};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::Builder;
+use super::{Builder, Config};
 use crate::base::error::Error;
 use crate::format::codec::{self, Value};
 use crate::format::entry::Entry;
@@ -52,6 +52,14 @@ impl Cache {
     /// If the URL is unusable. An unreachable server is not an error; see [`Cache::ready`].
     pub fn redis(url: impl AsRef<str>) -> Result<Self, Error> {
         Self::builder().redis(url)
+    }
+
+    /// Takes the address and the settings from the environment: see [`Config::from_env`].
+    ///
+    /// # Errors
+    /// If there is no URL, or a variable's value is unusable.
+    pub fn from_env() -> Result<Self, Error> {
+        Config::from_env()?.build()
     }
 
     /// The same behaviour, encoding included, inside one process. It follows tokio's paused clock.

@@ -3,11 +3,13 @@
 mod bloom;
 mod builder;
 mod cache;
+mod config;
 mod credentials;
 mod scopes;
 
 pub use self::bloom::Bloom;
 pub use self::builder::Builder;
 pub use self::cache::Cache;
+pub use self::config::Config;
 pub use self::credentials::Credentials;
 pub use self::scopes::{bypass, refresh, transaction};

@@ -4,6 +4,7 @@
 mod acl;
 mod cluster;
 mod cluster_failures;
+mod config;
 mod credentials;
 mod errors;
 mod modes;
