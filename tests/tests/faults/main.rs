@@ -9,6 +9,7 @@ mod heavy_traffic;
 mod memory;
 mod outages;
 mod redis_facts;
+mod refused_writes;
 mod retry_queue;
 mod runtimes;
 mod scene;
