@@ -4,6 +4,7 @@ mod cluster;
 mod sentinel;
 mod tls;
 mod topology;
+mod twemproxy;
 
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
@@ -16,6 +17,7 @@ pub use self::cluster::Cluster;
 pub use self::sentinel::{SERVICE, Sentinel, replica_of};
 pub use self::tls::Authority;
 pub use self::topology::{Address, Links, RECORD, Topology};
+pub use self::twemproxy::Twemproxy;
 use crate::{PATIENCE, Proxy, Server};
 
 /// Every command that the cache needs. The manual lists the same.
@@ -40,6 +42,7 @@ pub enum Deployment {
     Sharded(Server, Proxy),
     Sentinel(Server, Box<Sentinel>),
     Cluster(Arc<Cluster>),
+    Twemproxy(Twemproxy),
 }
 
 impl Deployment {
@@ -73,6 +76,7 @@ impl Deployment {
                 Self::Sentinel(primary, Box::new(sentinel))
             }
             "cluster" => Self::Cluster(shared_cluster()),
+            "twemproxy" => Self::Twemproxy(Twemproxy::start()),
             unknown => panic!("there is no deployment called {unknown}"),
         }
     }
@@ -90,6 +94,7 @@ impl Deployment {
             Self::Sharded(_, proxy) => builder.redis(proxy.url()),
             Self::Sentinel(_, sentinel) => builder.sentinel([sentinel.url()], SERVICE),
             Self::Cluster(cluster) => builder.cluster(cluster.urls()),
+            Self::Twemproxy(proxy) => builder.redis(proxy.url()),
         };
         cache.unwrap()
     }
@@ -97,7 +102,7 @@ impl Deployment {
     /// What a connected cache reports.
     pub fn mode(&self) -> Mode {
         match self {
-            Self::Polling(_) | Self::Cluster(_) => Mode::Polling,
+            Self::Polling(_) | Self::Cluster(_) | Self::Twemproxy(_) => Mode::Polling,
             _ => Mode::Tracking,
         }
     }
@@ -114,6 +119,7 @@ impl Deployment {
             | Self::Sharded(server, _)
             | Self::Sentinel(server, _) => std::slice::from_ref(server),
             Self::Cluster(cluster) => &cluster.nodes,
+            Self::Twemproxy(proxy) => &proxy.servers,
         }
     }
 
@@ -122,6 +128,7 @@ impl Deployment {
     pub fn query<T: FromRedisValue>(&self, command: &[&str]) -> T {
         let holder = match self {
             Self::Cluster(cluster) => cluster.first_owner(command[1]),
+            Self::Twemproxy(proxy) => return proxy.query(command),
             _ => 0,
         };
         self.query_on(&self.servers()[holder], command)
