@@ -11,6 +11,6 @@ macro_rules! pages {
 mod readme {}
 
 pages! {
-    architecture, attributes, batches, bloom, faults, invalidation, keys, migrating, monitoring,
+    architecture, attributes, batches, bloom, configuration, faults, hosts, invalidation, keys, migrating, monitoring,
     operations, promises, strategies, testing, urls, values
 }
