@@ -14,9 +14,8 @@ use crate::{Db, Failure, Found, Gate, Hold, Shop, Task, eventually, soon, start}
 pub const SHOP: &str = "shop:<id>";
 pub const SHORT: Duration = Duration::from_millis(50);
 pub const LONG: Duration = Duration::from_mins(10);
-/// The time for which a local copy may outlive the mark that replaced its entry.
-pub const WINDOW: Duration = Duration::from_millis(5);
-pub const PAST_THE_WINDOW: Duration = WINDOW.saturating_mul(2);
+/// Ample for a push to arrive on loopback.
+pub const PAST_THE_WINDOW: Duration = Duration::from_millis(10);
 
 pub type Saved = Result<Shop, Failure>;
 pub type Many = Result<HashMap<u64, Shop>, Failure>;

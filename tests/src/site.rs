@@ -4,7 +4,7 @@ use std::env;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use cache_runtime::{Builder, Cache, Mode};
+use cache_runtime::{Builder, Cache};
 use redis::FromRedisValue;
 
 use crate::deployment::Deployment;
@@ -77,7 +77,7 @@ impl Site {
     pub fn has_local_tier(&self) -> bool {
         match &self.store {
             Store::Memory(_) => true,
-            Store::Redis(deployment) => deployment.mode() == Mode::Tracking,
+            Store::Redis(deployment) => !matches!(deployment, Deployment::Twemproxy(_)),
         }
     }
 

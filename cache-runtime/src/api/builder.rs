@@ -14,7 +14,7 @@ use crate::protocol::engine::{Engine, Settings};
 use crate::store::memory::MemoryStore;
 use crate::store::redis::{self, Connector, Deployment, RedisStore, Security};
 
-/// A lock must outlast the gap between two renewals, and a mark one window.
+/// A lock must outlast the gap between two renewals.
 const SHORTEST_LOCK_TTL: Duration = Duration::from_millis(30);
 /// Redis's limit for a string, less room for the header.
 const LARGEST_VALUE: usize = 511 << 20;
@@ -76,6 +76,13 @@ impl Builder {
     /// other processes' writes go unseen meanwhile. Off by default.
     pub fn outage_grace(mut self, grace: Duration) -> Self {
         self.settings.outage_grace = grace;
+        self
+    }
+
+    /// Stores nothing for a key until so long after its eviction, for bodies that read a replica of
+    /// the database. The writer does not wait. Set it in every process that writes. Off by default.
+    pub fn replica_lag(mut self, lag: Duration) -> Self {
+        self.settings.replica_lag = lag.min(LONGEST);
         self
     }
 
@@ -153,7 +160,7 @@ impl Builder {
         self.connect(Deployment::Sentinel(sentinels), connector)
     }
 
-    /// Uses the Redis Cluster that these nodes belong to. The local tier is off there.
+    /// Uses the Redis Cluster that these nodes belong to.
     ///
     /// # Errors
     /// If there is no URL, or a URL or a setting is unusable.
@@ -162,8 +169,7 @@ impl Builder {
         let nodes = parse_all(urls)?;
         self.security.check(&nodes, &[])?;
         let connector = self.security.connector(&nodes[0])?;
-        let client = redis::cluster::client(&nodes, self.settings.timeout)?;
-        self.connect(Deployment::Cluster(Box::new(client)), connector)
+        self.connect(Deployment::Cluster(redis::cluster::Seeds::new(&nodes)?), connector)
     }
 
     /// Keeps the entries in this process. See [`Cache::memory`].

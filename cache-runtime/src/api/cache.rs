@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Builder, Config};
 use crate::base::error::Error;
 use crate::format::codec::{self, Value};
-use crate::format::entry::Entry;
+use crate::format::entry::{Entry, Stored};
 use crate::format::key::Key;
 use crate::format::raw_key::{self, HEARTBEAT};
 use crate::format::stamp::{Kind, Stamp};
@@ -146,14 +146,19 @@ impl Cache {
         };
         engine.tasks.await_stores(engine.settings.timeout).await;
         let is_evicted = engine.is_eviction_pending(&key, &[]);
+        engine.fleet.sync().await.map_err(Error::Unavailable)?;
         let outcome = engine.store.run_one(Step::new(&key, Action::Get)).await;
         let Outcome::Found(bytes) = outcome.map_err(Error::Unavailable)? else {
             return Ok(None);
         };
+        let generations = engine.fleet.last_generations().unwrap_or_default();
+        let counts = |stored: &Stored<'_>| {
+            let tags: Vec<_> = stored.tags.named().map(|(name, _)| name.raw_key()).collect();
+            generations.admit(stored.header.generation, tags.iter().chain([&key]))
+                && engine.store.now() < stored.kept_until
+        };
         Ok(match Entry::parse(&bytes) {
-            Entry::Value(stored) if !is_evicted && engine.store.now() < stored.kept_until => {
-                codec::decode(stored.payload)
-            }
+            Entry::Value(stored) if !is_evicted && counts(&stored) => codec::decode(stored.payload),
             _ => None,
         })
     }
@@ -161,8 +166,8 @@ impl Cache {
     /// A health check: whether a value could be stored now.
     ///
     /// # Errors
-    /// If Redis is unreachable, slow, full, read-only, refuses this user or lacks a command. The
-    /// cause's [`kind`](StoreError::kind) says which.
+    /// If Redis is unreachable, slow, full, read-only, refuses this user or lacks a command, and
+    /// for up to two seconds after an outage. The cause's [`kind`](StoreError::kind) says which.
     pub async fn ready(&self) -> Result<(), Error> {
         let Some(engine) = self.engine() else {
             return Ok(());
@@ -182,13 +187,15 @@ impl Cache {
         } else if reply.outcomes().any(|outcome| outcome == Outcome::Full) {
             Err(Error::Unavailable(StoreError::full()))
         } else {
-            engine.store.run_one(lock.release(&key)).await.map(drop).map_err(Error::Unavailable)
+            engine.store.run_one(lock.release(&key)).await.map_err(Error::Unavailable)?;
+            engine.fleet.sync().await.map_err(Error::Unavailable)?;
+            engine.fleet.await_trust().await.map_err(Error::Unavailable)
         }
     }
 
     /// Call it before the process exits. It ends background refreshes, waits for the stores on their
     /// way, and sends the evictions that are queued or would be repeated. It also frees the locks of
-    /// running loads, so that other processes need not wait for them to lapse.
+    /// running loads, and gives up its lease, so that other processes need not wait for either to lapse.
     ///
     /// # Errors
     /// If Redis has not confirmed every eviction.
@@ -206,7 +213,7 @@ impl Cache {
             return Stats::default();
         };
         Stats {
-            mode: engine.store.mode(),
+            mode: engine.mode(),
             local_bytes: engine.local.bytes(),
             queued_evictions: engine.retry_queue.len(),
             unconfirmed_evictions: engine.retry_queue.unconfirmed(),
@@ -230,7 +237,7 @@ impl Cache {
 
 impl fmt::Debug for Cache {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mode = self.engine().map_or(Mode::Disabled, |engine| engine.store.mode());
+        let mode = self.engine().map_or(Mode::Disabled, |engine| engine.mode());
         formatter.debug_struct("Cache").field("mode", &mode).finish_non_exhaustive()
     }
 }

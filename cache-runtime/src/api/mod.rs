@@ -3,6 +3,7 @@
 mod bloom;
 mod builder;
 mod cache;
+mod clearing;
 mod config;
 mod credentials;
 mod scopes;

@@ -13,6 +13,9 @@ pub enum Error {
     /// A setting of the builder cannot be used.
     #[error("bad cache setting: {0}")]
     Setting(String),
+    /// A text that should be a key template is not one.
+    #[error("bad template: {0}")]
+    Template(String),
     /// The process already has a cache.
     #[error("a cache is already installed; use `cache.scope(..)` to run code with another")]
     AlreadyInstalled,

@@ -10,6 +10,7 @@ use futures_util::future::BoxFuture;
 use super::start::Miss;
 use super::storing::{Storing, restore};
 use super::{Cached, Target};
+use crate::base::time::Instant;
 use crate::format::codec::Value;
 use crate::format::key::{Key, Member};
 use crate::protocol::context::Context;
@@ -56,7 +57,7 @@ where
         };
 
         let (context, mut tags) = (Context::current(), Vec::new());
-        let (engine, began) = (self.engine(&context), context.call_began());
+        let (engine, began) = (self.engine(&context), Instant::now());
         for (id, _) in asked.into_iter().zip(is_first).filter(|(_, is_first)| *is_first) {
             let source = engine.map_or(Source::Body, |engine| {
                 let mut key = Key::default();
@@ -65,8 +66,8 @@ where
                 let target = Target { key: &key, tags: &tags, member };
                 let mut hit = None;
                 let tried = self.cacheable_key(&context, &target).and_then(|key| {
-                    // The read will look for every copy after its heartbeat, so once is enough.
-                    if batch.read.as_ref().is_some_and(|read| read.lapsed_lease.is_some()) {
+                    // The read will look for every copy after the renewal, so once is enough.
+                    if batch.read.as_ref().is_some_and(|read| read.has_lapsed_copy) {
                         return Err(Miss::Read);
                     }
                     self.try_copy(&context, engine, key, &target, began, &mut hit)

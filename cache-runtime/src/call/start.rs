@@ -17,7 +17,6 @@ use crate::protocol::engine::Engine;
 use crate::protocol::read::{Options, Progress, Read, Request};
 use crate::protocol::uncommitted;
 use crate::stats::Event;
-use crate::store::Lease;
 
 pub struct Target<'a> {
     pub key: &'a Key,
@@ -31,8 +30,8 @@ pub struct Pending(Option<Box<Read>>);
 /// What to do when no local copy was served.
 pub(super) enum Miss {
     Read,
-    /// There is a copy, which a heartbeat on this lease may make current.
-    Revive(Arc<Lease>),
+    /// There is a copy, which a renewal of the lease may make current.
+    Revive,
     RunUncached,
 }
 
@@ -61,7 +60,7 @@ impl<V: Value> Cached<'_, V> {
         target: &Target<'_>,
         hit: &mut Option<V>,
     ) -> Option<Box<Read>> {
-        let (engine, began) = (self.engine(context)?, context.call_began());
+        let (engine, began) = (self.engine(context)?, Instant::now());
         let key = self.cacheable_key(context, target);
         let miss =
             key.and_then(|key| self.try_copy(context, engine, key, target, began, hit)).err()?;
@@ -122,11 +121,15 @@ impl<V: Value> Cached<'_, V> {
                 type_id: TypeId::of::<V>(),
                 fingerprint: target.key.fingerprint(*fingerprint),
                 serves_stale: lifetime.is_logical,
-                began: context.call_began_for(copy, began),
+                began,
             };
-            match copy.usable(wanted, target.tags.iter().filter_map(Key::bytes)) {
+            match copy.usable(
+                &engine.local.lease,
+                wanted,
+                target.tags.iter().filter_map(Key::bytes),
+            ) {
                 Usable::Yes => {}
-                Usable::Lapsed(lease) => return Some(Err(Miss::Revive(lease.clone()))),
+                Usable::Lapsed => return Some(Err(Miss::Revive)),
                 Usable::No => return None,
             }
             if std::ptr::eq(copy.counters.template, *template)
@@ -164,9 +167,7 @@ impl<V: Value> Cached<'_, V> {
             return false;
         };
         let read = read.get_or_insert_with(|| Box::new(self.new_read(context, engine, began)));
-        if let Miss::Revive(lease) = miss {
-            read.lapsed_lease = Some(lease);
-        }
+        read.has_lapsed_copy |= matches!(miss, Miss::Revive);
         read.add(Request {
             index,
             key,

@@ -11,12 +11,11 @@ use super::errors::Holder;
 use super::{Access, Storing};
 use crate::api::{Bloom, Cache};
 use crate::base::error::Error;
-use crate::base::time::Instant;
 use crate::format::codec::Value;
 use crate::format::entry::{Header, TagVersion};
 use crate::format::key::{Key, Member};
 use crate::format::raw_key::{self, RawKey};
-use crate::protocol::context::{Context, Reads, StoredBody};
+use crate::protocol::context::{Context, Reads};
 use crate::protocol::engine::Engine;
 use crate::protocol::eviction::{Put, Target};
 use crate::protocol::tags::{self, Tags};
@@ -68,6 +67,7 @@ struct Destination {
     key: RawKey,
     tags: Vec<RawKey>,
     versions: Vec<TagVersion>,
+    generation: u64,
 }
 
 impl Write {
@@ -120,10 +120,7 @@ impl Write {
             Destination::establish(engine, self.access, key, tags, storing.tag_life());
         let running = Running::begin(engine, self.targets, self.access, holder.can_hold);
         let (running, destination) = join(running, destination).await;
-        let mut context = running.context();
-        if destination.is_some() {
-            context.stored_body = Some(StoredBody { began: Instant::now(), lease: None });
-        }
+        let context = running.context();
         let put = |value: &V, engine: &Engine| destination?.put(&storing, key, value, engine);
         running.run(context, holder, body, late, put).await
     }
@@ -147,8 +144,8 @@ impl Running {
             let write =
                 write::Write::begin(engine, scope, targets.known, targets.blind_filters).await;
             if !can_await_failure {
-                // A body that commits and then fails must not return within the window either.
-                write.wait_out_window().await;
+                // A body that commits and then fails must not return before the answers either.
+                write.await_answers().await;
             }
             Box::new(Self { write, is_open })
         }
@@ -223,9 +220,13 @@ impl Destination {
             let names: Vec<_> = tags.iter().map(raw_key::of_tag).collect::<Option<_>>()?;
             let mut tags = Tags::new(names.iter());
             let claims = tags.claims(engine.store.now(), tag_life, false).collect();
-            let reply = engine.store.run(claims).await;
+            let (reply, generations) = engine.fleet.read(claims).await;
             tags.establish(reply.answers.into_iter(), &*engine.store).await;
-            Some(Self { key, versions: tags.versions(&names).ok()?, tags: names })
+            let all_names = names.iter().chain([&key]);
+            let generations =
+                generations.filter(|it| !it.is_off(all_names.clone(), engine.store.now()))?;
+            let generation = generations.of(all_names);
+            Some(Self { key, versions: tags.versions(&names).ok()?, tags: names, generation })
         }
         .boxed()
     }
@@ -239,7 +240,10 @@ impl Destination {
     ) -> Option<Put> {
         let (counters, now) = (engine.templates.counters(storing.template), engine.store.now());
         let draft = storing.prepare(value, engine, &counters).draft?;
-        let header = Header { fingerprint: key.fingerprint(storing.fingerprint), generation: 0 };
+        let header = Header {
+            fingerprint: key.fingerprint(storing.fingerprint),
+            generation: self.generation,
+        };
         Some(Put {
             key: self.key,
             tag_extensions: tags::extensions(&self.tags, &self.versions, draft.life, now).collect(),

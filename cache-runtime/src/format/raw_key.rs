@@ -11,6 +11,7 @@ const TAG: &[u8] = b"%tag:";
 const KEY_VERSION: &[u8] = b"%key:";
 const BLOOM: &[u8] = b"%bloom:";
 pub(crate) const HEARTBEAT: &[u8] = b"%heartbeat";
+pub(crate) const RECORD: &[u8] = b"%leases";
 
 pub(crate) fn of_key(key: &Key) -> Option<RawKey> {
     key.bytes().map(RawKey::from)
@@ -52,6 +53,11 @@ impl Versioned<'_> {
 pub(crate) fn versioned(key: &[u8]) -> Option<Versioned<'_>> {
     let of_key = || key.strip_prefix(KEY_VERSION).map(Versioned::Key);
     tag_text(key).map(Versioned::Tag).or_else(of_key)
+}
+
+/// The text that a template has rendered, for the key of an entry or of a version.
+pub(crate) fn text_of(key: &[u8]) -> &[u8] {
+    versioned(key).map_or(key, |(Versioned::Tag(text) | Versioned::Key(text))| text)
 }
 
 /// The complete Bloom filter that readers ask. The braces keep its other keys in its cluster slot.

@@ -16,6 +16,7 @@ pub(crate) enum Kind {
     Value = b'V',
     Tag = b'T',
     Bloom = b'B',
+    Record = b'R',
 }
 
 impl Kind {
@@ -25,7 +26,7 @@ impl Kind {
 
     /// `None` for another program's data.
     pub(crate) fn of(bytes: &[u8]) -> Option<Self> {
-        let kinds = [Self::Value, Self::Tag, Self::Lock, Self::Mark, Self::Bloom];
+        let kinds = [Self::Value, Self::Tag, Self::Lock, Self::Mark, Self::Bloom, Self::Record];
         kinds.into_iter().find(|kind| bytes.starts_with(&kind.head()))
     }
 }
@@ -75,7 +76,7 @@ impl Stamp {
 /// Reads the big-endian fields of an entry.
 pub(super) struct Cursor<'a>(pub(super) &'a [u8]);
 
-impl Cursor<'_> {
+impl<'a> Cursor<'a> {
     pub(super) fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (array, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
@@ -89,4 +90,16 @@ impl Cursor<'_> {
     pub(super) fn time(&mut self) -> Option<StoreTime> {
         self.number().map(StoreTime)
     }
+
+    /// What [`write_sized`] wrote.
+    pub(super) fn sized(&mut self) -> Option<&'a [u8]> {
+        let length = u32::from_be_bytes(self.array()?);
+        self.0.split_off(..length as usize)
+    }
+}
+
+/// Writes the length of `field` in four bytes, and then `field`.
+pub(super) fn write_sized(bytes: &mut Vec<u8>, field: &[u8]) {
+    bytes.extend(u32::try_from(field.len()).unwrap_or(u32::MAX).to_be_bytes());
+    bytes.extend_from_slice(field);
 }

@@ -1,5 +1,6 @@
 //! The local tier: decoded values, served only while they are provably current.
 
+mod lease;
 #[cfg(test)]
 mod models;
 
@@ -11,12 +12,13 @@ use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
 use smallvec::SmallVec;
 
+pub(crate) use self::lease::{Lease, Term};
 use crate::base::random::RandomState;
 use crate::base::sync::ReadMostly;
 use crate::base::time::Instant;
 use crate::format::raw_key::{self, RawKey};
 use crate::stats::{Counters, Event};
-use crate::store::{Lease, Listener, Watch, Watches};
+use crate::store::{Listener, Watch, Watches};
 
 /// Fixed, since a copy must fit one shard: the largest copy should not depend on the machine.
 const SHARDS: usize = 16;
@@ -24,7 +26,7 @@ const SHARDS: usize = 16;
 /// empty.
 const COPY_OVERHEAD: usize = 336;
 const TAG_OVERHEAD: usize = 200;
-/// A larger value is cloned outside its shard's lock, so that it holds up no push.
+/// A larger value is cloned outside its shard's lock, so that it holds up no notice.
 const QUICK_CLONE_BYTES: usize = 8 << 10;
 
 /// A value whose type the protocol need not know.
@@ -42,8 +44,6 @@ pub(crate) struct LocalCopy {
     pub(crate) fingerprint: u64,
     pub(crate) is_stale: bool,
     pub(crate) expires: Instant,
-    /// `None` on the memory store, whose pushes are never late.
-    pub(crate) lease: Option<Arc<Lease>>,
     pub(crate) tags: TagWatches,
     /// Those of the template that made the copy, which saves a hit from looking them up.
     pub(crate) counters: Arc<Counters>,
@@ -62,10 +62,10 @@ pub(crate) struct Wanted {
     pub(crate) began: Instant,
 }
 
-pub(crate) enum Usable<'a> {
+pub(crate) enum Usable {
     Yes,
-    /// Only once a heartbeat has renewed this lease.
-    Lapsed(&'a Arc<Lease>),
+    /// Only once the lease has been renewed.
+    Lapsed,
     No,
 }
 
@@ -75,9 +75,10 @@ impl LocalCopy {
     #[expect(clippy::inline_always, reason = "as a call, it makes a hit a tenth slower")]
     pub(crate) fn usable<'t>(
         &self,
+        lease: &Lease,
         wanted: Wanted,
         mut tags: impl Iterator<Item = &'t [u8]>,
-    ) -> Usable<'_> {
+    ) -> Usable {
         let has_tag = |tag| self.tags.iter().any(|own| raw_key::tag_text(&own.key) == Some(tag));
         let suits = self.fingerprint == wanted.fingerprint
             && (*self.value.value).type_id() == wanted.type_id
@@ -87,13 +88,13 @@ impl LocalCopy {
         if !suits {
             return Usable::No;
         }
-        // The lease is read before the tags' watches. In the other order, a tag's push and then a
-        // heartbeat could both arrive in between, and the renewed lease would cover an evicted copy.
-        let lapsed = self.lease.as_ref().filter(|lease| !lease.covers(wanted.began));
+        // The lease is read before the tags' watches. In the other order, a tag's notice and then a
+        // renewal could both arrive in between, and the renewed lease would cover an evicted copy.
+        let is_covered = lease.covers(wanted.began);
         if self.tags.iter().any(|tag| tag.has_fired()) {
             return Usable::No;
         }
-        lapsed.map_or(Usable::Yes, Usable::Lapsed)
+        if is_covered { Usable::Yes } else { Usable::Lapsed }
     }
 
     #[inline]
@@ -105,6 +106,23 @@ impl LocalCopy {
     pub(crate) fn count_hit(&self, counters: &Counters) {
         let event = if self.is_stale { Event::StaleHit } else { Event::LocalHit };
         counters.count_hit(event, self.value.is_empty);
+    }
+}
+
+/// What shows that a value which the store held is still current.
+pub(crate) struct Watched {
+    pub(crate) key: Arc<Watch>,
+    pub(crate) tags: TagWatches,
+    pub(crate) expires: Instant,
+    pub(crate) local: Arc<Local>,
+}
+
+impl Watched {
+    /// The lease is read first, as in [`LocalCopy::usable`].
+    pub(crate) fn is_current(&self, began: Instant) -> bool {
+        began < self.expires
+            && self.local.lease.covers(began)
+            && !self.tags.iter().chain([&self.key]).any(|watch| watch.has_fired())
     }
 }
 
@@ -124,6 +142,7 @@ pub(crate) struct Local {
     shards: [Shard; SHARDS],
     sharding: RandomState,
     pub(crate) watches: Watches,
+    pub(crate) lease: Lease,
 }
 
 impl Local {
@@ -133,11 +152,12 @@ impl Local {
             shards: std::array::from_fn(shard),
             sharding: RandomState::default(),
             watches: Watches::default(),
+            lease: Lease::new(),
         }
     }
 
-    /// `read` runs under the lock that a push needs to remove the copy. So a lease that it finds
-    /// valid was renewed with no push for this key before it.
+    /// `read` runs under the lock that a notice needs to remove the copy. So a lease that it finds
+    /// valid was renewed with no notice for this key before it.
     #[inline]
     pub(crate) fn read<T>(
         &self,

@@ -8,11 +8,11 @@ use futures_util::FutureExt;
 use loom::thread::{Builder, JoinHandle};
 use tokio::sync::Notify;
 
-use super::{AnyValue, Local, LocalCopy, Usable, Wanted};
+use super::{AnyValue, Local, LocalCopy, Term, Usable, Wanted};
 use crate::base::sync::model;
 use crate::base::time::Instant;
 use crate::stats::Templates;
-use crate::store::{Lease, Listener, Watch};
+use crate::store::{Listener, Watch};
 
 const KEY: &[u8] = b"shop:7";
 const TAG: &[u8] = b"%tag:city:Oslo";
@@ -26,13 +26,12 @@ fn new_local() -> Arc<Local> {
     Arc::new(Local::new(1 << 20))
 }
 
-fn copy(lease: Option<Arc<Lease>>, tag: Option<Arc<Watch>>) -> LocalCopy {
+fn copy(tag: Option<Arc<Watch>>) -> LocalCopy {
     LocalCopy {
         value: AnyValue { value: Arc::new(7_u8), is_empty: false },
         fingerprint: 0,
         is_stale: false,
         expires: Instant::now() + 2 * HOUR,
-        lease,
         tags: tag.into_iter().collect(),
         counters: Templates::default().counters("shop:<id>"),
         value_bytes: 1,
@@ -41,7 +40,9 @@ fn copy(lease: Option<Arc<Lease>>, tag: Option<Arc<Watch>>) -> LocalCopy {
 
 fn is_served(local: &Local, began: Instant) -> bool {
     let wanted = Wanted { type_id: TypeId::of::<u8>(), fingerprint: 0, serves_stale: false, began };
-    let serve = |copy: &LocalCopy| Some(matches!(copy.usable(wanted, [].into_iter()), Usable::Yes));
+    let serve = |copy: &LocalCopy| {
+        Some(matches!(copy.usable(&local.lease, wanted, [].into_iter()), Usable::Yes))
+    };
     local.read(KEY, serve) == Some(true)
 }
 
@@ -50,7 +51,8 @@ fn keep_against(push: fn(&Local)) {
     let local = new_local();
     let (watch, connection) = (local.watch(&KEY.into()), local.clone());
     let pushed = spawn(move || push(&connection));
-    local.keep(&watch, copy(None, None));
+    local.lease.extend_forever();
+    local.keep(&watch, copy(None));
     pushed.join().unwrap();
     assert!(!is_served(&local, Instant::now()));
 }
@@ -65,16 +67,16 @@ fn no_copy_outlasts_a_lost_connection() {
     model(|| keep_against(Local::all_changed));
 }
 
-/// A connection handles a push, and then the heartbeat that covers a call. That call never gets the
-/// copy: before the heartbeat its lease has lapsed, and after it the copy is known to be old.
-fn hit_against_push_and_heartbeat(changed: &'static [u8]) {
-    let (local, lease, began) = (new_local(), Arc::new(Lease::new()), Instant::now() + HOUR);
+/// The keeper applies a notice, and then the renewal that covers a call. That call never gets the
+/// copy: before the renewal its lease has lapsed, and after it the copy is known to be old.
+fn hit_against_notice_and_renewal(changed: &'static [u8]) {
+    let (local, began) = (new_local(), Instant::now() + HOUR);
     let tag = local.watch(&TAG.into());
-    local.keep(&local.watch(&KEY.into()), copy(Some(lease.clone()), Some(tag)));
+    local.keep(&local.watch(&KEY.into()), copy(Some(tag)));
     let connection = local.clone();
     let pushed = spawn(move || {
         connection.changed(changed);
-        lease.renew(began);
+        connection.lease.extend(Term::from_now(2 * HOUR));
     });
     assert!(!is_served(&local, began));
     pushed.join().unwrap();
@@ -82,22 +84,23 @@ fn hit_against_push_and_heartbeat(changed: &'static [u8]) {
 
 #[test]
 fn a_renewed_lease_covers_no_copy_whose_key_has_changed() {
-    model(|| hit_against_push_and_heartbeat(KEY));
+    model(|| hit_against_notice_and_renewal(KEY));
 }
 
 #[test]
 fn a_renewed_lease_covers_no_copy_whose_tag_has_changed() {
-    model(|| hit_against_push_and_heartbeat(TAG));
+    model(|| hit_against_notice_and_renewal(TAG));
 }
 
 /// Shows that the models above could serve their copy.
 #[test]
 fn a_renewed_lease_covers_a_copy_that_is_current() {
     model(|| {
-        let (local, lease, began) = (new_local(), Arc::new(Lease::new()), Instant::now() + HOUR);
-        local.keep(&local.watch(&KEY.into()), copy(Some(lease.clone()), None));
+        let (local, began) = (new_local(), Instant::now() + HOUR);
+        local.keep(&local.watch(&KEY.into()), copy(None));
         assert!(!is_served(&local, began));
-        spawn(move || lease.renew(began)).join().unwrap();
+        let keeper = local.clone();
+        spawn(move || keeper.lease.extend(Term::from_now(2 * HOUR))).join().unwrap();
         assert!(is_served(&local, began));
     });
 }

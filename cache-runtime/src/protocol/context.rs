@@ -7,11 +7,8 @@ use smallvec::SmallVec;
 
 use super::engine::EngineRef;
 use super::write::{Scope, Transaction};
-use crate::base::time::{Instant, WINDOW};
 use crate::format::key::Key;
 use crate::format::raw_key::{self, RawKey};
-use crate::local::LocalCopy;
-use crate::store::Lease;
 
 pub(crate) static INSTALLED: OnceLock<EngineRef> = OnceLock::new();
 
@@ -34,16 +31,6 @@ pub(crate) struct Context {
     /// Inside the body of a write, whose connections may see rows that it has not committed.
     pub(crate) is_in_write: bool,
     busy: Option<Arc<Busy>>,
-    pub(crate) stored_body: Option<StoredBody>,
-}
-
-/// The innermost body whose result will be stored, and so outlast any window. What its calls return
-/// must reflect every eviction that came before its lock.
-#[derive(Clone)]
-pub(crate) struct StoredBody {
-    pub(crate) began: Instant,
-    /// That of the connection which took the lock.
-    pub(crate) lease: Option<Arc<Lease>>,
 }
 
 /// The keys and tags that enclosing bodies are loading or writing.
@@ -68,7 +55,6 @@ static OUTERMOST: Context = Context {
     transaction: None,
     is_in_write: false,
     busy: None,
-    stored_body: None,
 };
 
 impl Context {
@@ -90,26 +76,6 @@ impl Context {
 
     pub(crate) fn write_scope(&self) -> Scope {
         Scope { transaction: self.transaction.clone(), is_nested: self.busy.is_some() }
-    }
-
-    /// When a call that is made now counts as beginning. Early in a stored body that is a window
-    /// after the body's start, so the call takes only what the store has vouched for since.
-    #[inline]
-    pub(crate) fn call_began(&self) -> Instant {
-        let now = Instant::now();
-        self.stored_body.as_ref().map_or(now, |body| now.max(body.began + WINDOW))
-    }
-
-    /// The same for one copy. If its connection took the lock, the pushes for all earlier evictions
-    /// came before the lock's reply, so the call needs no later heartbeat.
-    #[inline]
-    pub(crate) fn call_began_for(&self, copy: &LocalCopy, began: Instant) -> Instant {
-        match (&self.stored_body, &copy.lease) {
-            (Some(StoredBody { lease: Some(own), .. }), Some(its)) if Arc::ptr_eq(own, its) => {
-                Instant::now()
-            }
-            _ => began,
-        }
     }
 
     pub(crate) fn add_busy(&mut self, mut names: SmallVec<[RawKey; 1]>) {

@@ -3,14 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio_util::task::AbortOnDropHandle;
+
 use super::background::{Renewals, Tasks};
 use super::eviction::{Marker, Repeats, RetryQueue, Target};
+use super::fleet::Fleet;
 use super::flight::Flights;
+use super::recovery::Recovery;
 use crate::base::throttle::Throttle;
+use crate::base::time::Instant;
 use crate::format::raw_key::RawKey;
 use crate::local::Local;
 use crate::stats::Templates;
-use crate::store::{Store, StoreError};
+use crate::store::{Mode, Store, StoreError};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -20,6 +25,7 @@ pub(crate) struct Settings {
     pub(crate) local_bytes: usize,
     pub(crate) max_value_bytes: usize,
     pub(crate) outage_grace: Duration,
+    pub(crate) replica_lag: Duration,
 }
 
 impl Default for Settings {
@@ -31,6 +37,7 @@ impl Default for Settings {
             local_bytes: 64 << 20,
             max_value_bytes: 8 << 20,
             outage_grace: Duration::ZERO,
+            replica_lag: Duration::ZERO,
         }
     }
 }
@@ -39,6 +46,7 @@ pub(crate) struct Engine {
     pub(crate) settings: Settings,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) local: Arc<Local>,
+    pub(crate) fleet: Arc<Fleet>,
     pub(crate) flights: Arc<Flights>,
     pub(crate) renewals: Arc<Renewals>,
     pub(crate) marker: Arc<Marker>,
@@ -48,6 +56,7 @@ pub(crate) struct Engine {
     /// Ids that are loaded although a filter rules them out, to catch rows that it was not told of.
     pub(crate) filter_samples: Throttle,
     pub(crate) templates: Templates,
+    _recovery: Option<AbortOnDropHandle<()>>,
 }
 
 /// A reference to an engine, or to none if the cache is disabled.
@@ -66,21 +75,29 @@ impl Engine {
     pub(crate) fn start(settings: Settings, store: Arc<dyn Store>, local: Arc<Local>) -> EngineRef {
         let (flights, lock_ttl) = (Arc::<Flights>::default(), settings.lock_ttl);
         let renewals = Arc::new(Renewals::new(store.clone(), flights.clone(), lock_ttl));
+        let keeps_copies = settings.local_bytes > 0;
+        let fleet =
+            Arc::new(Fleet::start(store.clone(), local.clone(), settings.timeout, keeps_copies));
         let marker = Arc::new(Marker {
+            fleet: fleet.clone(),
             store: store.clone(),
             local: local.clone(),
             flights: flights.clone(),
             renewals: renewals.clone(),
             lock_ttl,
+            replica_lag: settings.replica_lag,
         });
         let repeats = Arc::new(Repeats::new(marker.clone()));
+        let retry_queue = Arc::new(RetryQueue::new(marker.clone(), repeats.clone()));
         let engine = Arc::new(Self {
+            _recovery: Recovery::start(store.clone(), fleet.clone(), retry_queue.clone()),
+            fleet,
             settings,
             store,
             local,
             flights,
             renewals,
-            retry_queue: Arc::new(RetryQueue::new(marker.clone(), repeats.clone())),
+            retry_queue,
             repeats,
             marker,
             tasks: Tasks::new(),
@@ -95,12 +112,17 @@ impl Engine {
         self.retry_queue.has_any(std::iter::once(key).chain(tags).cloned().map(Target::Key))
     }
 
+    pub(crate) fn mode(&self) -> Mode {
+        if self.fleet.trusts(Instant::now()) { self.store.mode() } else { Mode::Unavailable }
+    }
+
     pub(crate) async fn shut_down(&self) -> Result<(), StoreError> {
         self.store.first_attempt().await;
         self.tasks.shut_down(self.settings.timeout).await;
         let flushed = self.retry_queue.flush().await;
         self.repeats.send_all().await;
         self.renewals.release_all().await;
+        self.fleet.give_up_lease().await;
         flushed
     }
 }

@@ -18,7 +18,7 @@ use super::lock::Holder;
 use crate::base::random::RandomState;
 use crate::base::time::Instant;
 use crate::format::raw_key::RawKey;
-use crate::local::AnyValue;
+use crate::local::{AnyValue, Watched};
 
 /// How long a caller that holds a database connection waits for a load that holds none. That load
 /// may need a connection from a pool whose last one the waiter has.
@@ -51,6 +51,8 @@ pub(crate) struct SharedResult {
     pub(crate) is_stale: bool,
     /// A call that began at or after this may follow a write that the value predates.
     pub(crate) good_before: Instant,
+    /// Lets a later call have it too, as that could have a copy.
+    pub(crate) watched: Option<Arc<Watched>>,
 }
 
 struct Flight {
@@ -253,7 +255,12 @@ impl Flight {
     }
 
     fn result_for(&self, member: &Member) -> Option<SharedResult> {
-        self.result.as_ref().filter(|result| member.caller.began < result.good_before).cloned()
+        let began = member.caller.began;
+        let is_good = |result: &&SharedResult| {
+            began < result.good_before
+                || result.watched.as_ref().is_some_and(|it| it.is_current(began))
+        };
+        self.result.as_ref().filter(is_good).cloned()
     }
 
     fn role(&mut self, member: &mut Member) -> Role {
@@ -398,7 +405,7 @@ mod tests {
 
     fn result_good_before(good_before: Instant) -> SharedResult {
         let value = AnyValue { value: Arc::new(7_u8), is_empty: false };
-        SharedResult { value, is_stale: false, good_before }
+        SharedResult { value, is_stale: false, good_before, watched: None }
     }
 
     fn loads(member: &mut FlightGuard) -> bool {

@@ -13,7 +13,11 @@ pub(crate) mod write;
 
 pub(crate) mod engine;
 
+mod recovery;
+
 pub(crate) mod eviction;
+
+pub(crate) mod fleet;
 
 pub(crate) mod background;
 

@@ -27,6 +27,8 @@ fn needed_by(entry: Life) -> Duration {
 /// Why tags have no versions to load under. Of several reasons, the least counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Unversioned {
+    /// Reads of the entry are switched off.
+    Off,
     /// Another program's data is at the tag's key.
     Foreign,
     Marked {

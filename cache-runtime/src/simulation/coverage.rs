@@ -8,7 +8,7 @@ use super::history::{Ending, History, ReadMode, TroubleKind};
 use super::schema::{Table, Template};
 
 /// What the links and the caches count, and a long enough sweep must show.
-const COUNTED: [&str; 30] = [
+const COUNTED: [&str; 36] = [
     "local hit",
     "Redis hit",
     "expired hit",
@@ -37,6 +37,12 @@ const COUNTED: [&str; 30] = [
     "dropped value",
     "dropped tag",
     "dropped filter",
+    "dropped record",
+    "notice",
+    "answer",
+    "renewal",
+    "failover",
+    "restart",
     "crash",
     "panicking body",
 ];

@@ -12,7 +12,7 @@ use super::scenario::{
 };
 use super::schema::{FILTER, Id, Millis, Table, Template, Writer};
 use crate::base::random::{self, random_range};
-use crate::format::raw_key::{self, RawKey};
+use crate::format::raw_key::{self, RECORD, RawKey};
 
 /// More than a process samples in a second, so that the filter really rejects the ids after them.
 const ABSENT_IDS: RangeInclusive<Id> = 100..=110;
@@ -37,6 +37,8 @@ struct Generator {
     refusals: u32,
     crashes: u32,
     dropped_keys: u32,
+    lost_records: u32,
+    replacements: u32,
     long_gaps: u32,
 }
 
@@ -75,12 +77,15 @@ impl Generator {
             refusals: fault(1),
             crashes: fault(1),
             dropped_keys: fault(5),
+            lost_records: fault(1),
+            replacements: if one_in(2) { fault(1) } else { 0 },
             long_gaps: pick(&[0, 1, 4]),
         }
     }
 
     fn events(&self) -> Vec<(Millis, Event)> {
-        let (mut events, mut now) = (Vec::new(), 0);
+        // Most runs begin after the first record's birth, for which writes wait.
+        let (mut events, mut now) = (Vec::new(), pick(&[0, 500, 500, 500]));
         if self.tables.contains(&Table::Members) {
             events.push((now, self.call(Operation::Rebuild(0), None)));
         }
@@ -88,12 +93,29 @@ impl Generator {
             now += time(&[(30, 0..=0), (40, 1..=4), (10, 5..=60), (self.long_gaps, 100..=3500)]);
             self.add_event(now, &mut events);
         }
+        if self.replacements > 0 {
+            now = self.lose_last_writes(now, &mut events);
+        }
         for probe in PROBES {
             let reads = self.reads_of_everything().map(|read| Operation::Read(read, Handle::Pool));
             events.extend(reads.map(|read| (now + probe, self.call(read, None))));
         }
         events.sort_by_key(|(time, _)| *time);
         events
+    }
+
+    /// An eviction that Redis has lost shows only if the entry was there, and no later write follows.
+    /// Returns when the last of these events comes.
+    fn lose_last_writes(&self, now: Millis, events: &mut Vec<(Millis, Event)>) -> Millis {
+        let reads = self.reads_of_everything().map(|read| Operation::Read(read, Handle::Pool));
+        events.extend(reads.map(|read| (now + 4000, self.call(read, None))));
+        let (snapshot, replacement) = (now + 4100, now + 4100 + random_range(0..=60));
+        events.push((snapshot, Event::Snapshot));
+        events.extend(
+            (0..3).map(|_| (snapshot + random_range(0..=20), self.call(self.lone_write(), None))),
+        );
+        events.push((replacement, self.replacement()));
+        replacement
     }
 
     fn reads_of_everything(&self) -> impl Iterator<Item = Read> {
@@ -123,12 +145,19 @@ impl Generator {
             (self.stalls, |it| it.fault(stall())),
             (self.disconnects, |it| it.fault(disconnect())),
             (self.refusals, |it| it.fault(Fault::Refuse { key: it.key(), lasts: outage() })),
+            (self.disconnects, |it| it.fault(Fault::Unsubscribe { lasts: outage() })),
             (self.crashes, |it| it.fault(Fault::Crash)),
+            (self.lost_records, |_| Event::DropKeys(vec![RECORD.into()])),
+            (self.replacements, Self::replacement),
             (self.dropped_keys, |it| {
                 Event::DropKeys((0..pick(&[1, 1, 8])).map(|_| it.key()).collect())
             }),
         ]);
         let event = make(self);
+        if let Event::Replace { .. } = event {
+            let lag = time(&[(2, 0..=10), (4, 11..=200), (1, 1000..=8000)]);
+            events.push((now.saturating_sub(lag), Event::Snapshot));
+        }
         // A client gives up on a connection that stays silent.
         if let Event::Fault { host, fault: Fault::Stall { lasts, .. } } = event
             && one_in(2)
@@ -161,8 +190,11 @@ impl Generator {
             }
             // The reader has a copy and a lease, and hears nothing of the write.
             let fault =
-                Fault::Stall { direction: Direction::FromRedis, lasts: random_range(3..=12) };
+                Fault::Stall { direction: Direction::FromRedis, lasts: random_range(3..=30) };
             events.extend(one_in(3).then_some((now, Event::Fault { host: reader, fault })));
+            if self.lost_records > 0 && one_in(6) {
+                events.push((now, Event::DropKeys(vec![RECORD.into()])));
+            }
         }
         let key = pick(&write.writer.keys(write.id));
         let on = |host, fault| Some(Event::Fault { host, fault });
@@ -183,6 +215,12 @@ impl Generator {
 
     fn fault(&self, fault: Fault) -> Event {
         Event::Fault { host: random_range(0..self.hosts), fault }
+    }
+
+    fn replacement(&self) -> Event {
+        let (longest, is_failover) = (time(&[(2, 1..=20), (2, 21..=1500)]), !one_in(3));
+        let outages = (0..self.hosts).map(|_| random_range(longest / 2..=longest)).collect();
+        Event::Replace { is_failover, outages }
     }
 
     fn interrupted(&self, operation: Operation) -> Event {
@@ -220,7 +258,7 @@ impl Generator {
 
     fn lone_write(&self) -> Operation {
         let write = self.write(self.statement());
-        let handle = if write.writer == Writer::EvictByHand { Handle::Pool } else { self.handle() };
+        let handle = if write.writer.is_by_hand() { Handle::Pool } else { self.handle() };
         Operation::Write(write, handle)
     }
 
@@ -232,7 +270,7 @@ impl Generator {
     fn transaction(&self) -> Transaction {
         let write = |_| {
             let mut write = self.write(Statement::success(random_range(0..=6)));
-            if write.writer == Writer::EvictByHand {
+            if write.writer.is_by_hand() {
                 write.writer = Writer::EvictPlain;
             }
             let gives_up = self.cancellations > 0 && one_in(6);
@@ -297,6 +335,8 @@ impl Generator {
         if table == Table::Members && one_in(4) {
             let filter = raw_key::of_filter(FILTER);
             keys = vec![raw_key::next_of(&filter), raw_key::upload_of(&filter), filter];
+        } else if one_in(12) {
+            return RECORD.into();
         }
         pick(&keys)
     }
@@ -304,7 +344,8 @@ impl Generator {
 
 fn stall() -> Fault {
     let lasts = time(&[(4, 3..=30), (2, 31..=240), (3, 250..=1000), (1, 1000..=5000)]);
-    Fault::Stall { direction: pick(&[Direction::ToRedis, Direction::FromRedis]), lasts }
+    let direction = pick(&[Direction::ToRedis, Direction::FromRedis, Direction::ToSubscriber]);
+    Fault::Stall { direction, lasts }
 }
 
 fn disconnect() -> Fault {

@@ -48,12 +48,22 @@ pub(super) struct History {
     /// The new life of a mark's slot, when it was renewed or gained another writer.
     pub(super) extensions: Vec<(RawKey, Span)>,
     pub(super) dropped_keys: Vec<(RawKey, Moment)>,
+    /// When the record was created, or its generations changed.
+    pub(super) generations: Vec<Moment>,
+    pub(super) replacements: Vec<Replacement>,
     /// Panics that the scenario did not ask for.
     pub(super) panics: Vec<String>,
     /// What was still there once everything should have ended.
     pub(super) leftovers: Vec<String>,
     /// How often things happened that leave no other record.
     pub(super) counts: BTreeMap<&'static str, u64>,
+}
+
+/// Redis has lost what it did in `lost`.
+#[derive(Debug, PartialEq)]
+pub(super) struct Replacement {
+    pub(super) lost: Span,
+    pub(super) is_failover: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -145,6 +155,7 @@ pub(super) struct Trouble {
 pub(super) enum TroubleKind {
     Stalled,
     Disconnected,
+    Unsubscribed,
     /// It cannot reach this key, though it reaches the others.
     Refused(RawKey),
     /// A step on this key got no answer in time. The span ends when it can no longer arrive.

@@ -8,31 +8,41 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
-use tokio::task::{AbortHandle, JoinSet, yield_now};
+use tokio::task::{AbortHandle, yield_now};
 use tokio::time::timeout_at;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::dice::{one_in, shuffle};
 use super::history::{Moment, Recorder, Span, Trouble, TroubleKind, append};
-use super::scenario::{Defect, Direction, Network};
+use super::scenario::{Direction, Network};
 use super::schema::Millis;
-use super::server::{Client, Message, Server};
-use super::wire::{FarEnd, Wire, pause};
+use super::server::{Client, Message, Response, Server};
+use super::wire::{FarEnd, Wire};
 use crate::base::throttle::Throttle;
-use crate::base::time::{Instant, StoreTime, WINDOW};
-use crate::format::raw_key::RawKey;
+use crate::base::time::{Instant, StoreTime};
+use crate::format::generations::ServerId;
+use crate::format::notice::ProcessId;
+use crate::format::raw_key::{RECORD, RawKey};
 use crate::format::stamp::Kind;
 use crate::store::{
-    Action, Answer, Change, FilterAction, Lease, Listener, MarkAction, Mode, Outcome, PendingReply,
-    Reply, Step, Steps, Store, StoreError,
+    self, Action, Answer, Bus, Change, FilterAction, Listener, MarkAction, Mode, Outcome,
+    PendingReply, RecordReply, RecordUpdate, Reply, Signal, Step, Steps, Store, StoreError, Trust,
 };
 
 /// A loop that only waits for a link without latency would keep the paused clock from moving.
 const MOST_REQUESTS_AT_ONCE: u32 = 2000;
 
-pub(super) struct Link {
+#[derive(Clone)]
+pub(super) struct Link(Arc<Ends>);
+
+struct Ends {
     route: Arc<Route>,
     connection: Mutex<Option<Connection>>,
+    trust: Trust,
+    signals: UnboundedSender<Signal>,
+    unclaimed_signals: Mutex<Option<UnboundedReceiver<Signal>>>,
 }
 
 /// What outlasts a connection.
@@ -51,107 +61,227 @@ pub(super) struct Route {
 struct Connection {
     client: Arc<ClientEnd>,
     replies: Client,
+    subscription: Option<Subscription>,
     server_task: AbortHandle,
-    _client_tasks: JoinSet<()>,
+    _client_task: AbortOnDropHandle<()>,
+}
+
+struct Subscription {
+    messages: Arc<Wire<Vec<u8>>>,
+    _task: AbortOnDropHandle<()>,
 }
 
 struct ClientEnd {
     route: Arc<Route>,
-    commands: Arc<Wire<Steps>>,
+    commands: Arc<Wire<Command>>,
     unanswered: Mutex<VecDeque<Request>>,
-    lease: Arc<Lease>,
+}
+
+enum Command {
+    Steps(Steps),
+    Record(RecordUpdate),
+    Identify,
+    Publish(ProcessId, Vec<u8>),
 }
 
 struct Request {
     keys: Vec<RawKey>,
     sent: (Instant, Moment),
-    reply: oneshot::Sender<Vec<Outcome>>,
+    reply: oneshot::Sender<Response>,
 }
 
 impl Link {
     pub(super) fn new(route: Route) -> Self {
-        let link = Self { route: Arc::new(route), connection: Mutex::default() };
+        let (signals, unclaimed) = unbounded_channel();
+        let link = Self(Arc::new(Ends {
+            route: Arc::new(route),
+            connection: Mutex::default(),
+            trust: Trust::default(),
+            signals,
+            unclaimed_signals: Mutex::new(Some(unclaimed)),
+        }));
         link.connect();
         link
     }
 
     pub(super) fn connect(&self) {
-        let route = &self.route;
+        let route = &self.0.route;
         let (commands, from_client) = Wire::new(route.network.latency);
         let (replies, from_server) = Wire::new(route.network.latency);
-        let (unanswered, lease) = (Mutex::default(), Arc::new(Lease::new()));
-        let client = Arc::new(ClientEnd { route: route.clone(), commands, unanswered, lease });
-        let mut client_tasks = JoinSet::new();
-        client_tasks.spawn(client.clone().receive(from_server));
-        client_tasks.spawn(client.clone().send_heartbeats());
+        let client =
+            Arc::new(ClientEnd { route: route.clone(), commands, unanswered: Mutex::default() });
+        let client_task = tokio::spawn(client.clone().receive(from_server));
         let server_task = tokio::spawn(route.clone().serve(from_client, replies.clone()));
-        *self.connection.lock() = Some(Connection {
+        route.server.connections.lock().push(server_task.abort_handle());
+        self.0.trust.doubt(None);
+        *self.0.connection.lock() = Some(Connection {
             client,
             replies,
+            subscription: None,
             server_task: server_task.abort_handle(),
-            _client_tasks: client_tasks,
+            _client_task: AbortOnDropHandle::new(client_task),
         });
+        self.subscribe();
+    }
+
+    pub(super) fn subscribe(&self) {
+        let Ends { route, signals, .. } = &*self.0;
+        if let Some(Connection { subscription: subscription @ None, .. }) =
+            &mut *self.0.connection.lock()
+        {
+            let ((messages, mut heard), signals) =
+                (Wire::new(route.network.latency), signals.clone());
+            route.server.subscribers.lock().insert(self.process(), messages.clone());
+            _ = signals.send(Signal::Subscribed);
+            let task = tokio::spawn(async move {
+                while let Some(message) = heard.receive().await {
+                    _ = signals.send(Signal::Message(message));
+                }
+            });
+            *subscription = Some(Subscription { messages, _task: AbortOnDropHandle::new(task) });
+        }
+    }
+
+    /// The caller subscribes again after `lasts`.
+    pub(super) fn unsubscribe(&self, lasts: Millis) {
+        if let Some(connection) = &mut *self.0.connection.lock() {
+            connection.subscription = None;
+            _ = self.0.signals.send(Signal::Unsubscribed);
+            self.0.route.record_from_now(TroubleKind::Unsubscribed, lasts);
+        }
     }
 
     /// Returns false if there was no connection. The caller connects again after `lasts`.
     pub(super) fn disconnect(&self, lasts: Millis, loses_commands: bool) -> bool {
-        let connection = self.connection.lock().take();
-        self.route.record_from_now(TroubleKind::Disconnected, lasts);
+        let (connection, route) = (self.0.connection.lock().take(), &self.0.route);
+        route.record_from_now(TroubleKind::Disconnected, lasts);
         let Some(Connection { client, server_task, .. }) = &connection else { return false };
         if loses_commands {
             server_task.abort();
         }
         let backlog = if loses_commands { 0 } else { client.commands.backlog() };
         for request in client.unanswered.lock().drain(..) {
-            self.route.record_failure(&request.keys, request.sent.1, backlog);
+            route.record_failure(&request.keys, request.sent.1, backlog);
         }
-        client.lease.end();
-        self.route.listener.all_changed();
+        route.listener.all_changed();
+        self.0.trust.doubt(Some(Instant::now()));
+        _ = self.0.signals.send(Signal::Unsubscribed);
         true
     }
 
     pub(super) fn stall(&self, direction: Direction, lasts: Millis) {
-        if let Some(Connection { client, replies, .. }) = &*self.connection.lock() {
+        if let Some(Connection { client, replies, subscription, .. }) = &*self.0.connection.lock() {
             match direction {
                 Direction::ToRedis => client.commands.stall(lasts),
                 Direction::FromRedis => replies.stall(lasts),
+                Direction::ToSubscriber => {}
             }
-            self.route.record_from_now(TroubleKind::Stalled, lasts);
+            if let (Direction::FromRedis | Direction::ToSubscriber, Some(it)) =
+                (direction, subscription)
+            {
+                it.messages.stall(lasts);
+            }
+            self.0.route.record_from_now(TroubleKind::Stalled, lasts);
         }
     }
 
     pub(super) fn refuse(&self, key: RawKey, lasts: Millis) {
-        self.route.record_from_now(TroubleKind::Refused(key.clone()), lasts);
-        self.route.refusals.lock().push((key, Instant::now() + Duration::from_millis(lasts)));
+        self.0.route.record_from_now(TroubleKind::Refused(key.clone()), lasts);
+        self.0.route.refusals.lock().push((key, Instant::now() + Duration::from_millis(lasts)));
+    }
+
+    /// `None` if there is no connection. The future gives `None` if there is no reply in time.
+    fn send(
+        &self,
+        keys: Vec<RawKey>,
+        command: Command,
+    ) -> Option<BoxFuture<'static, Option<Response>>> {
+        let (route, (reply, receiver)) = (&self.0.route, oneshot::channel());
+        let sent = (Instant::now(), route.recorder.now());
+        let Some(Connection { client, .. }) = &*self.0.connection.lock() else {
+            route.record_failure(&keys, sent.1, 0);
+            return None;
+        };
+        client.unanswered.lock().push_back(Request { keys, sent, reply });
+        client.commands.send(command);
+        Some(timeout_at(sent.0 + route.timeout, receiver).map(|reply| reply.ok()?.ok()).boxed())
+    }
+
+    async fn ask(&self, command: Command) -> Option<Response> {
+        self.send(vec![RECORD.into()], command)?.await
+    }
+}
+
+impl Bus for Link {
+    fn process(&self) -> ProcessId {
+        ProcessId(self.0.route.process as u64)
+    }
+
+    fn trust(&self) -> &Trust {
+        &self.0.trust
+    }
+
+    fn signals(&self) -> Option<UnboundedReceiver<Signal>> {
+        self.0.unclaimed_signals.lock().take()
+    }
+
+    fn update_record(
+        &self,
+        update: RecordUpdate,
+    ) -> BoxFuture<'_, Result<RecordReply, StoreError>> {
+        let read = |response| match response {
+            Some(Response::Record(reply)) => Ok(reply),
+            _ => Err(StoreError::timed_out()),
+        };
+        self.ask(Command::Record(update)).map(read).boxed()
+    }
+
+    fn send(&self, to: ProcessId, message: Vec<u8>) {
+        drop(self.send(Vec::new(), Command::Publish(to, message)));
+    }
+
+    /// A subscription here never dies silently.
+    fn check_subscription(&self) {}
+
+    fn identify<'a>(
+        &'a self,
+        _: &'a [ServerId],
+        _: u64,
+    ) -> BoxFuture<'a, Result<Vec<Option<store::Server>>, StoreError>> {
+        let read = |response| match response {
+            Some(Response::Identity(server)) => Ok(vec![Some(server)]),
+            _ => Err(StoreError::timed_out()),
+        };
+        self.ask(Command::Identify).map(read).boxed()
     }
 }
 
 impl Store for Link {
     fn run(&self, mut steps: Steps) -> PendingReply {
-        let (route, count, sent) = (&self.route, steps.len(), Instant::now());
+        let (route, count, sent) = (&self.0.route, steps.len(), Instant::now());
         if steps.is_empty() {
             return ready(Reply::new([].into_iter().collect(), sent)).boxed();
         }
-        let Some(client) = self.connection.lock().as_ref().map(|it| it.client.clone()) else {
-            route.record_failure(steps.iter().map(|step| &step.key), route.recorder.now(), 0);
-            return ready(Reply::unsent(count, &StoreError::timed_out())).boxed();
-        };
+        let has_pushes = route.network.tracks;
         let watch = |step: &mut Step| {
-            step.track &= route.network.tracks;
-            step.track.then(|| route.listener.watch(&step.key))
+            let watch = step.track.then(|| route.listener.watch(&step.key));
+            step.track &= has_pushes;
+            watch
         };
         let watches: Vec<_> = steps.iter_mut().map(watch).collect();
-        let (lease, reply) = (client.lease.clone(), client.send(steps));
-        let answered = move |outcomes: Vec<Outcome>| {
+        let keys = steps.iter().map(|step| step.key.clone()).collect();
+        let Some(response) = self.send(keys, Command::Steps(steps)) else {
+            return ready(Reply::unsent(count, &StoreError::timed_out())).boxed();
+        };
+        let read = move |response| {
+            let Some(Response::Steps(outcomes)) = response else {
+                return Reply::failed(count, &StoreError::timed_out());
+            };
             let answers = outcomes.into_iter().zip(watches);
             let answers = answers.map(|(outcome, watch)| Answer { outcome, watch }).collect();
-            Reply { lease: Some(lease), ..Reply::new(answers, sent) }
+            Reply { has_pushes, ..Reply::new(answers, sent) }
         };
-        let reply = timeout_at(sent + route.timeout, reply).map(move |reply| match reply {
-            Ok(Ok(outcomes)) => answered(outcomes),
-            _ => Reply::failed(count, &StoreError::timed_out()),
-        });
-        reply.boxed()
+        response.map(read).boxed()
     }
 
     fn submit(&self, steps: Steps) -> BoxFuture<'static, PendingReply> {
@@ -159,62 +289,39 @@ impl Store for Link {
     }
 
     fn scan(&self) -> BoxStream<'_, Result<Vec<RawKey>, StoreError>> {
-        self.route.server.keyspace.scan()
+        self.0.route.server.keyspace.scan()
     }
 
     fn now(&self) -> StoreTime {
-        self.route.server.keyspace.now()
+        self.0.route.server.keyspace.now()
     }
 
     fn mode(&self) -> Mode {
-        match *self.connection.lock() {
-            Some(_) if self.route.network.tracks => Mode::Tracking,
+        match *self.0.connection.lock() {
+            Some(_) if self.0.route.network.tracks => Mode::Tracking,
             Some(_) => Mode::Polling,
             None => Mode::Unavailable,
         }
     }
 
-    fn wait_out_window(&self, confirmed: Instant) -> BoxFuture<'static, ()> {
-        if self.route.server.defect == Some(Defect::NoWindow) {
-            return ready(()).boxed();
-        }
-        tokio::time::sleep_until(confirmed + WINDOW).boxed()
+    fn bus(&self) -> Option<Arc<dyn Bus>> {
+        Some(Arc::new(self.clone()))
     }
 }
 
 impl ClientEnd {
-    fn send(&self, steps: Steps) -> oneshot::Receiver<Vec<Outcome>> {
-        let (reply, receiver) = oneshot::channel();
-        let keys = steps.iter().map(|step| step.key.clone()).collect();
-        let sent = (Instant::now(), self.route.recorder.now());
-        self.unanswered.lock().push_back(Request { keys, sent, reply });
-        self.commands.send(steps);
-        receiver
-    }
-
-    async fn send_heartbeats(self: Arc<Self>) {
-        loop {
-            self.lease.heartbeat_wanted().await;
-            drop(self.send(Steps::new()));
-            // A call may need a heartbeat that is sent later than now. On a link without latency
-            // it would ask for ever, and the paused clock would never move.
-            pause(1).await;
-        }
-    }
-
     async fn receive(self: Arc<Self>, mut messages: FarEnd<Message>) {
         while let Some(message) = messages.receive().await {
             match message {
                 Message::Push(key) => self.route.listener.changed(&key),
-                Message::Reply(outcomes) => {
+                Message::Reply(response) => {
                     let request = self.unanswered.lock().pop_front();
                     let Request { keys, sent, reply } = request.expect("a reply has a request");
                     if sent.0.elapsed() >= self.route.timeout {
                         self.route.record_failure(&keys, sent.1, 0);
                         self.route.recorder.count("reply after its timeout", 1);
                     }
-                    self.lease.renew(sent.0);
-                    _ = reply.send(outcomes);
+                    _ = reply.send(response);
                 }
             }
         }
@@ -222,35 +329,76 @@ impl ClientEnd {
 }
 
 impl Route {
-    /// Redis's end of a connection. The steps of a request are independent, so they may run in any
-    /// order, with other clients' steps between them.
-    async fn serve(self: Arc<Self>, mut requests: FarEnd<Steps>, client: Client) {
+    /// Redis's end of a connection.
+    async fn serve(self: Arc<Self>, mut requests: FarEnd<Command>, client: Client) {
         let spinning = Throttle::new(MOST_REQUESTS_AT_ONCE, Duration::from_millis(1));
-        while let Some(steps) = requests.receive().await {
+        while let Some(command) = requests.receive().await {
             if !spinning.admits() {
                 let report = format!("process {} asks Redis in an endless loop", self.process);
                 self.recorder.history().leftovers.push(report);
                 return;
             }
-            let mut outcomes = vec![Outcome::Absent; steps.len()];
-            let mut steps: Vec<_> = steps.into_iter().enumerate().collect();
-            if one_in(4) {
-                shuffle(&mut steps);
-            }
-            for (index, step) in steps {
-                outcomes[index] = self.answer(step, &client);
-                if one_in(8) {
-                    yield_now().await;
+            let response = match command {
+                Command::Steps(steps) => Response::Steps(self.run(steps, &client).await),
+                Command::Record(update) => self.update_record(&update),
+                Command::Identify => Response::Identity(*self.server.identity.lock()),
+                Command::Publish(to, message) => {
+                    self.server.subscribers.lock().get(&to).inspect(|it| it.send(message));
+                    self.recorder.trace(format_args!("process {}: answers {}", self.process, to.0));
+                    self.recorder.count("answer", 1);
+                    Response::Nothing
                 }
-            }
-            client.send(Message::Reply(outcomes));
+            };
+            client.send(Message::Reply(response));
         }
     }
 
+    /// The steps of a request are independent, so they may run in any order, with other clients'
+    /// steps between them.
+    async fn run(&self, steps: Steps, client: &Client) -> Vec<Outcome> {
+        let mut outcomes = vec![Outcome::Absent; steps.len()];
+        let mut steps: Vec<_> = steps.into_iter().enumerate().collect();
+        if one_in(4) {
+            shuffle(&mut steps);
+        }
+        for (index, step) in steps {
+            outcomes[index] = self.answer(step, client);
+            if one_in(8) {
+                yield_now().await;
+            }
+        }
+        outcomes
+    }
+
+    fn update_record(&self, update: &RecordUpdate) -> Response {
+        if self.refuses(&RECORD.into()) {
+            return Response::Nothing;
+        }
+        let reply = self.server.update_record(update);
+        let RecordUpdate { lease, notice, swap, .. } = update;
+        let parts =
+            [("renewal", lease.is_some()), ("notice", notice.is_some()), ("swap", swap.is_some())];
+        let parts: Vec<_> =
+            parts.into_iter().filter(|(_, is_in)| *is_in).map(|(part, _)| part).collect();
+        parts.iter().for_each(|part| self.recorder.count(part, 1));
+        let number = reply.record.position.number;
+        self.recorder.trace(format_args!("process {}: record {parts:?}: {number}", self.process));
+        self.recorder.count("record", 1);
+        Response::Record(reply)
+    }
+
+    fn refuses(&self, key: &RawKey) -> bool {
+        let now = Instant::now();
+        let refuses = self.refusals.lock().iter().any(|(it, until)| it == key && now < *until);
+        if refuses {
+            self.record_failure([key], self.recorder.now(), self.network.latency);
+        }
+        refuses
+    }
+
     fn answer(&self, step: Step, client: &Client) -> Outcome {
-        let (key, action, now) = (step.key.clone(), name_of(&step.action), Instant::now());
-        let outcome = if self.refusals.lock().iter().any(|(it, until)| *it == key && now < *until) {
-            self.record_failure([&key], self.recorder.now(), self.network.latency);
+        let (key, action) = (step.key.clone(), name_of(&step.action));
+        let outcome = if self.refuses(&key) {
             Outcome::Failed(StoreError::timed_out())
         } else {
             self.server.answer(step, client)
@@ -296,7 +444,7 @@ fn name_of(action: &Action) -> &'static str {
         Action::Mark { action: MarkAction::Leave, .. } => "leave mark",
         Action::Mark { action: MarkAction::Hold(_), .. } => "hold mark",
         Action::Mark { action: MarkAction::Put { .. }, .. } => "put",
-        Action::Filter(FilterAction::Test(_)) => "test filter",
+        Action::Filter(FilterAction::Test { .. }) => "test filter",
         Action::Filter(FilterAction::Insert(_)) => "insert into filter",
         Action::Filter(FilterAction::Doubt) => "doubt filter",
         Action::Filter(FilterAction::Upload { .. }) => "upload filter",

@@ -5,6 +5,7 @@
 
 mod tests;
 
+mod record;
 mod regressions;
 
 mod against_redis;
@@ -23,6 +24,7 @@ mod service;
 
 mod database;
 
+mod leases;
 mod link;
 
 mod server;

@@ -10,7 +10,7 @@ use super::schema::{Millis, Template, Writer};
 
 /// Plays the events on two hosts, and checks every promise.
 #[track_caller]
-fn play(events: impl IntoIterator<Item = (Millis, Event)>) -> History {
+pub(super) fn play(events: impl IntoIterator<Item = (Millis, Event)>) -> History {
     let networks = vec![Network { latency: 1, tracks: true }; 2];
     let history =
         run(&Scenario { seed: 0, networks, events: Vec::from_iter(events), defect: None });
@@ -19,12 +19,12 @@ fn play(events: impl IntoIterator<Item = (Millis, Event)>) -> History {
     history
 }
 
-fn call(host: usize, operation: Operation) -> Event {
+pub(super) fn call(host: usize, operation: Operation) -> Event {
     Event::Call { host, operation, interruption: None }
 }
 
 /// A read of row 0, whose query takes so long.
-fn read(template: Template, query_time: Millis) -> Operation {
+pub(super) fn read(template: Template, query_time: Millis) -> Operation {
     let response = Response::success(query_time);
     Operation::Read(Read { template, ids: vec![0], response }, Handle::Pool)
 }

@@ -43,7 +43,7 @@ struct Process {
     number: usize,
     network: Network,
     cache: Cache,
-    link: Arc<Link>,
+    link: Link,
     tasks: JoinSet<()>,
 }
 
@@ -87,7 +87,7 @@ impl World {
         let (settings, number) = (Settings::default(), self.started_processes);
         self.started_processes += 1;
         let local = Arc::new(Local::new(settings.local_bytes));
-        let link = Arc::new(Link::new(Route {
+        let link = Link::new(Route {
             process: number,
             network,
             timeout: settings.timeout,
@@ -95,8 +95,8 @@ impl World {
             listener: local.clone(),
             recorder: self.recorder.clone(),
             refusals: Mutex::default(),
-        }));
-        let cache = Cache(Engine::start(settings, link.clone(), local));
+        });
+        let cache = Cache(Engine::start(settings, Arc::new(link.clone()), local));
         Process { number, network, cache, link, tasks: JoinSet::new() }
     }
 
@@ -107,6 +107,13 @@ impl World {
             }
             Event::Fault { host, fault } => self.inject(host, fault),
             Event::DropKeys(keys) => keys.iter().for_each(|key| self.server.drop_key(key)),
+            Event::Snapshot => self.server.take_snapshot(),
+            Event::Replace { is_failover, outages } => {
+                for (host, lasts) in outages.into_iter().enumerate() {
+                    self.inject(host, Fault::Disconnect { lasts, loses_commands: true });
+                }
+                self.server.replace(is_failover);
+            }
         }
     }
 
@@ -137,6 +144,11 @@ impl World {
                     let link = link.clone();
                     tasks.spawn(pause(lasts).map(move |()| link.connect()));
                 }
+            }
+            Fault::Unsubscribe { lasts } => {
+                link.unsubscribe(lasts);
+                let link = link.clone();
+                tasks.spawn(pause(lasts).map(move |()| link.subscribe()));
             }
             Fault::Crash => {
                 link.disconnect(Millis::MAX, false);

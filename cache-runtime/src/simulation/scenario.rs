@@ -36,6 +36,13 @@ pub(super) enum Event {
     },
     /// Redis drops these, as it does under `maxmemory`.
     DropKeys(Vec<RawKey>),
+    /// The data that the next `Replace` goes back to.
+    Snapshot,
+    /// Redis restarts, or a replica takes over. Each host is without it for its own time.
+    Replace {
+        is_failover: bool,
+        outages: Vec<Millis>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -128,6 +135,8 @@ pub(super) enum Fault {
     /// Replies on their way are lost. Commands are lost too, or else still reach Redis, perhaps
     /// after those of the next connection.
     Disconnect { lasts: Millis, loses_commands: bool },
+    /// Only the subscriber's connection is lost.
+    Unsubscribe { lasts: Millis },
     /// Steps on one key fail, as when one node of a cluster is out of reach.
     Refuse { key: RawKey, lasts: Millis },
     /// The process is killed, and another starts.
@@ -137,7 +146,9 @@ pub(super) enum Fault {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Direction {
     ToRedis,
+    /// On both connections.
     FromRedis,
+    ToSubscriber,
 }
 
 /// A safeguard that is taken away, to show that the checks notice.
@@ -149,8 +160,12 @@ pub(super) enum Defect {
     NoMark,
     /// A writer is not told that its mark was lost.
     NoSecondEviction,
-    NoWindow,
-    NoPushes,
+    /// A writer is told of no lease, and so waits for no answer.
+    NoAnswers,
+    /// A record that was lost is made anew as if it had always been empty.
+    NoBirthTime,
+    /// A server that has gone back to old data passes for the same one.
+    NoIdentity,
     /// A claim takes the lock from its holder.
     NoLock,
     /// A lock that is freed stays until it lapses.

@@ -63,6 +63,8 @@ pub(super) enum Writer {
     PutPlain,
     /// It calls `Cache::evict` after its statement.
     EvictByHand,
+    /// It clears its template, or everything, after its statement.
+    ClearByHand,
     EvictGroup,
     PutTagged,
     EvictExpiring,
@@ -100,7 +102,7 @@ impl Table {
     pub(super) fn writers(self) -> &'static [Writer] {
         use Writer::*;
         match self {
-            Self::Plain => &[EvictPlain, PutPlain, EvictByHand],
+            Self::Plain => &[EvictPlain, PutPlain, EvictByHand, ClearByHand],
             Self::Tagged => &[EvictGroup, PutTagged],
             Self::Expiring => &[EvictExpiring, PutExpiring],
             Self::Nested => &[EvictNested, EvictNestedUnawaited],
@@ -160,7 +162,11 @@ impl Writer {
 
     /// Whether the cache hears of the row only once the statement has succeeded.
     pub(super) fn reports_afterwards(self) -> bool {
-        matches!(self, Self::EvictByHand | Self::InsertReturning)
+        self.is_by_hand() || self == Self::InsertReturning
+    }
+
+    pub(super) fn is_by_hand(self) -> bool {
+        matches!(self, Self::EvictByHand | Self::ClearByHand)
     }
 
     /// The keys, tags and filters that it changes in Redis.

@@ -1,20 +1,27 @@
-//! The simulated Redis: the memory store's keyspace, with tracking for several connections.
+//! The simulated Redis: the memory store's keyspace, with tracking and channels for several connections.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
+use tokio::task::AbortHandle;
 
-use super::history::{Recorder, Span};
+use super::history::{Moment, Recorder, Replacement, Span};
+use super::record;
 use super::scenario::Defect;
 use super::wire::Wire;
-use crate::base::time::millis;
-use crate::format::raw_key::RawKey;
+use crate::base::random::random;
+use crate::base::time::{StoreTime, millis};
+use crate::format::generations::ServerId;
+use crate::format::notice::{Notice, ProcessId};
+use crate::format::raw_key::{RECORD, RawKey};
+use crate::format::record::Record;
 use crate::format::stamp::{Kind, head_of};
 use crate::store::memory::MemoryStore;
 use crate::store::{
-    Action, Change, FilterAction, Listener, MarkAction, Outcome, Step, Store, Watch, Watches,
+    self, Action, Change, FilterAction, Listener, MarkAction, Outcome, RecordReply, RecordUpdate,
+    Step, Store, Watch, Watches,
 };
 
 /// Room for everything, so that keys go only when the scenario drops them.
@@ -23,8 +30,15 @@ const BYTES: usize = 64 << 20;
 /// What Redis sends to a client.
 pub(super) enum Message {
     /// To the oldest request that has had none.
-    Reply(Vec<Outcome>),
+    Reply(Response),
     Push(RawKey),
+}
+
+pub(super) enum Response {
+    Steps(Vec<Outcome>),
+    Record(RecordReply),
+    Identity(store::Server),
+    Nothing,
 }
 
 pub(super) type Client = Arc<Wire<Message>>;
@@ -32,6 +46,11 @@ pub(super) type Client = Arc<Wire<Message>>;
 pub(super) struct Server {
     pub(super) keyspace: MemoryStore,
     pub(super) defect: Option<Defect>,
+    pub(super) subscribers: Mutex<BTreeMap<ProcessId, Arc<Wire<Vec<u8>>>>>,
+    pub(super) identity: Mutex<store::Server>,
+    /// The tasks that serve connections, some of which their clients have closed.
+    pub(super) connections: Mutex<Vec<AbortHandle>>,
+    snapshot: Mutex<Option<(MemoryStore, Moment)>>,
     tracking: Arc<Tracking>,
     recorder: Recorder,
 }
@@ -44,17 +63,74 @@ struct Tracking(Mutex<BTreeMap<RawKey, Vec<Client>>>);
 impl Server {
     pub(super) fn new(defect: Option<Defect>, recorder: Recorder) -> Self {
         let tracking = Arc::<Tracking>::default();
-        Self { keyspace: MemoryStore::new(BYTES, tracking.clone()), defect, tracking, recorder }
+        Self {
+            keyspace: MemoryStore::new(BYTES, tracking.clone()),
+            defect,
+            subscribers: Mutex::default(),
+            identity: Mutex::new(store::Server {
+                id: ServerId(random()),
+                was_promoted: Some(false),
+                has_record: true,
+            }),
+            connections: Mutex::default(),
+            snapshot: Mutex::default(),
+            tracking,
+            recorder,
+        }
+    }
+
+    pub(super) fn update_record(&self, update: &RecordUpdate) -> RecordReply {
+        let (key, now) = (RECORD.into(), self.keyspace.now());
+        let found = Record::parse(&self.get(&key));
+        let before = found.as_ref().map(|record| record.generations.clone());
+        let mut record = record::update(found, update, now);
+        if before.as_ref() != Some(&record.generations) {
+            self.recorder.history().generations.push(self.recorder.now());
+        }
+        if self.defect == Some(Defect::NoBirthTime) && before.is_none() && now > StoreTime(250) {
+            record.born = StoreTime::default();
+        }
+        self.overwrite(&key, Change::Set { bytes: record.to_bytes(), life: None });
+
+        let subscribers = self.subscribers.lock();
+        let body = update.notice.as_ref().filter(|body| !body.is_empty());
+        if let Some(notice) = body.map(|body| Notice::whole(record.position, now, body)) {
+            subscribers.values().for_each(|subscriber| subscriber.send(notice.clone()));
+        }
+        if update.notice.is_none() || self.defect == Some(Defect::NoAnswers) {
+            record.leases.clear();
+        }
+        RecordReply { record, now, listeners: body.map_or(0, |_| subscribers.len()) }
+    }
+
+    /// Keeps an earlier snapshot, if that has not been used.
+    pub(super) fn take_snapshot(&self) {
+        self.snapshot.lock().get_or_insert_with(|| (self.keyspace.snapshot(), self.recorder.now()));
+    }
+
+    /// Every client has been disconnected.
+    pub(super) fn replace(&self, is_failover: bool) {
+        let to = self.recorder.now();
+        self.connections.lock().drain(..).for_each(|task| task.abort());
+        let from = self.snapshot.lock().take().map_or(to, |(snapshot, taken)| {
+            self.keyspace.restore(snapshot);
+            taken
+        });
+        if self.defect != Some(Defect::NoIdentity) {
+            let was_promoted = Some(is_failover);
+            *self.identity.lock() =
+                store::Server { id: ServerId(random()), was_promoted, has_record: true };
+        }
+        let replacement = Replacement { lost: Span { from, to }, is_failover };
+        self.recorder.history().replacements.push(replacement);
+        self.recorder.count(if is_failover { "failover" } else { "restart" }, 1);
     }
 
     pub(super) fn answer(&self, Step { key, action, track }: Step, client: &Client) -> Outcome {
         let on_mark =
             if let Action::Mark { action, .. } = &action { Some(action.clone()) } else { None };
         // A claim reads before it writes, so its own write ends its tracking. A swap reads last.
-        let (track, reads_first) = (
-            track && self.defect != Some(Defect::NoPushes),
-            matches!(action, Action::Claim { .. }),
-        );
+        let reads_first = matches!(action, Action::Claim { .. });
         if track && reads_first {
             self.tracking.add(&key, client);
         }
@@ -92,6 +168,7 @@ impl Server {
                     Kind::Value => "dropped value",
                     Kind::Tag => "dropped tag",
                     Kind::Bloom => "dropped filter",
+                    Kind::Record => "dropped record",
                 },
                 1,
             );

@@ -61,6 +61,7 @@ pub(super) async fn write(
         Writer::EvictPlain => evict_plain(db, id, update).await.map(drop),
         Writer::PutPlain => put_plain(db, id, update).await.map(drop),
         Writer::EvictByHand => evict_by_hand(db, id, update).await,
+        Writer::ClearByHand => clear_by_hand(db, id, update).await,
         Writer::EvictGroup => evict_group(db, id, update).await.map(drop),
         Writer::PutTagged => put_tagged(db, id, update).await.map(drop),
         Writer::EvictExpiring => evict_expiring(db, id, update).await.map(drop),
@@ -138,6 +139,13 @@ async fn evict_by_hand(db: impl Executor, id: Id, update: Update) -> Result<(), 
     db.session().update(update).await?;
     // An eviction that Redis does not confirm is queued, as that of an annotated write is.
     _ = Cache::current().expect("calls run in a scope").evict(key!("plain:<id>")).await;
+    Ok(())
+}
+
+async fn clear_by_hand(db: impl Executor, id: Id, update: Update) -> Result<(), Failure> {
+    db.session().update(update).await?;
+    let cache = Cache::current().expect("calls run in a scope");
+    _ = if id == 1 { cache.clear().await } else { cache.clear_template("plain:<row>").await };
     Ok(())
 }
 

@@ -8,7 +8,8 @@ use super::coverage::Coverage;
 use super::generate::scenario;
 use super::history::{Failure, History};
 use super::run::run;
-use super::scenario::{Defect, Network, Scenario};
+use super::scenario::{Defect, Event, Scenario};
+use crate::format::raw_key::RECORD;
 
 const DEFAULT_SEEDS: Range<u64> = 0..1000;
 const MOST_REPORTS: usize = 5;
@@ -62,14 +63,16 @@ fn a_seed_replays_exactly() {
 
 #[track_caller]
 fn assert_caught(defect: Defect, promise: Promise) {
-    assert_caught_in(scenario, defect, promise);
+    assert_caught_with(|_| true, defect, promise);
 }
 
+/// Plays only the scenarios that have such an event.
 #[track_caller]
-fn assert_caught_in(scenario: fn(u64) -> Scenario, defect: Defect, promise: Promise) {
+fn assert_caught_with(is_needed: fn(&Event) -> bool, defect: Defect, promise: Promise) {
     let breaks_it = |seed: &u64| {
-        let history = run(&Scenario { defect: Some(defect), ..scenario(*seed) });
-        check(&history).violations.iter().any(|violation| violation.promise == promise)
+        let scenario = Scenario { defect: Some(defect), ..scenario(*seed) };
+        scenario.events.iter().any(|(_, event)| is_needed(event))
+            && check(&run(&scenario)).violations.iter().any(|it| it.promise == promise)
     };
     let seed = DEFAULT_SEEDS.into_iter().find(breaks_it);
     println!("{defect:?} first breaks {promise:?} at seed {seed:?}");
@@ -92,19 +95,21 @@ fn a_lost_mark_without_a_second_eviction_is_caught() {
 }
 
 #[test]
-fn a_write_that_does_not_wait_for_local_copies_is_caught() {
-    // Only on fast links can a write end within the window, and few seeds have no others.
-    let on_fast_links = |seed| {
-        let mut scenario = scenario(seed);
-        scenario.networks.fill(Network { latency: 0, tracks: true });
-        scenario
-    };
-    assert_caught_in(on_fast_links, Defect::NoWindow, Promise::NoStaleRead);
+fn a_write_that_skips_its_answers_is_caught() {
+    assert_caught(Defect::NoAnswers, Promise::NoStaleRead);
 }
 
 #[test]
-fn a_missing_push_is_caught() {
-    assert_caught(Defect::NoPushes, Promise::NoStaleRead);
+fn a_lost_record_that_is_taken_for_an_empty_one_is_caught() {
+    let loses_record =
+        |event: &Event| matches!(event, Event::DropKeys(keys) if *keys[0] == *RECORD);
+    assert_caught_with(loses_record, Defect::NoBirthTime, Promise::NoStaleRead);
+}
+
+#[test]
+fn a_restart_that_goes_unnoticed_is_caught() {
+    let replaces = |event: &Event| matches!(event, Event::Replace { .. });
+    assert_caught_with(replaces, Defect::NoIdentity, Promise::NoStaleRead);
 }
 
 #[test]

@@ -29,6 +29,7 @@ pub(crate) struct MemoryStore {
     opened: Instant,
 }
 
+#[derive(Clone)]
 struct Record {
     bytes: Vec<u8>,
     expires: StoreTime,
@@ -47,6 +48,18 @@ impl MemoryStore {
     pub(crate) fn new(bytes: usize, listener: Arc<dyn Listener>) -> Self {
         let records = Cache::with_weighter(bytes as u64, ByBytes);
         Self { records: Mutex::new(records), listener, opened: Instant::now() }
+    }
+
+    /// Another store with the same entries and the same clock.
+    #[cfg(test)]
+    pub(crate) fn snapshot(&self) -> Self {
+        let records = Mutex::new(self.records.lock().clone());
+        Self { records, listener: self.listener.clone(), opened: self.opened }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn restore(&self, snapshot: Self) {
+        *self.records.lock() = snapshot.records.into_inner();
     }
 
     fn answer(&self, step: Step) -> Answer {
@@ -174,8 +187,8 @@ impl Keyspace<'_> {
     /// The twin of `redis/scripts/bloom.lua`.
     fn filter(&mut self, live: &RawKey, action: FilterAction) -> Outcome {
         match action {
-            FilterAction::Test(members) => {
-                let bitmap = self.get(live).unwrap_or_default();
+            FilterAction::Test { head, members } => {
+                let bitmap = self.get(live).filter(|it| it.starts_with(&head)).unwrap_or_default();
                 let unusable =
                     if filter::is_in_doubt(bitmap) { Outcome::Rejected } else { Outcome::Absent };
                 Layout::of(bitmap).map_or(unusable, |layout| {

@@ -1,23 +1,27 @@
 //! Where entries live. A store runs atomic steps and announces changes; it holds no policy.
 
-mod lease;
+mod bus;
 pub(crate) mod memory;
 pub(crate) mod redis;
 mod step;
+mod trust;
 mod watch;
+
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::BoxStream;
 use tokio::runtime::Handle;
 
-pub(crate) use self::lease::Lease;
+pub(crate) use self::bus::{Bus, GenerationsSwap, RecordReply, RecordUpdate, Server, Signal};
 pub(crate) use self::step::{
     Action, Answer, Change, FilterAction, MarkAction, Outcome, Reply, Step, Steps,
 };
+pub(crate) use self::trust::{Doubt, Trust};
 pub(crate) use self::watch::{Listener, Watch, Watches};
 pub(crate) use crate::base::store_error::StoreError;
-use crate::base::time::{Instant, StoreTime, WINDOW};
+use crate::base::time::StoreTime;
 use crate::format::raw_key::RawKey;
 
 /// How a cache is working right now.
@@ -29,11 +33,11 @@ pub enum Mode {
     Disabled,
     /// Entries live in this process.
     Memory,
-    /// Redis pushes changes, so the process can keep local copies.
+    /// Redis pushes changes, so a `DEL` from any client drops the local copies at once.
     Tracking,
-    /// Redis does not push changes: there are no local copies, and waiters retry with a backoff.
+    /// Redis does not push changes: a local copy lives a second, and waiters retry with a backoff.
     Polling,
-    /// There is no usable connection, so calls run their bodies.
+    /// There is no usable connection, or one has only just come back, so calls run their bodies.
     Unavailable,
 }
 
@@ -51,6 +55,7 @@ pub(crate) trait Store: Send + Sync {
     }
 
     /// Every key under the prefix, a page at a time.
+    #[cfg_attr(not(test), expect(dead_code))]
     fn scan(&self) -> BoxStream<'_, Result<Vec<RawKey>, StoreError>>;
 
     fn now(&self) -> StoreTime;
@@ -73,9 +78,9 @@ pub(crate) trait Store: Send + Sync {
         Handle::try_current().ok()
     }
 
-    /// Waits until a window has passed since `confirmed`.
-    fn wait_out_window(&self, confirmed: Instant) -> BoxFuture<'static, ()> {
-        tokio::time::sleep_until(confirmed + WINDOW).boxed()
+    /// `None` if no other process can use the store.
+    fn bus(&self) -> Option<Arc<dyn Bus>> {
+        None
     }
 }
 

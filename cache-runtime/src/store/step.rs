@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{Lease, StoreError, Watch};
+use super::{StoreError, Watch};
 use crate::base::time::Instant;
 use crate::format::key::Member;
 use crate::format::raw_key::RawKey;
@@ -81,9 +81,12 @@ pub(crate) enum MarkAction {
 
 #[derive(Clone)]
 pub(crate) enum FilterAction {
-    /// Finds one byte per member, `b'0'` if it is ruled out. Absent without a complete filter,
-    /// and rejected if the filter is in doubt.
-    Test(Vec<Member>),
+    /// Finds one byte per member, `b'0'` if it is ruled out. Absent without a complete filter
+    /// whose stamp starts with `head`, and rejected if the filter is in doubt.
+    Test {
+        head: Head,
+        members: Vec<Member>,
+    },
     Insert(Vec<Member>),
     /// Turns off the filter, and any that is being built.
     Doubt,
@@ -128,7 +131,9 @@ impl Step {
 
     pub(super) fn members(&self) -> &[Member] {
         match &self.action {
-            Action::Filter(FilterAction::Test(members) | FilterAction::Insert(members)) => members,
+            Action::Filter(FilterAction::Test { members, .. } | FilterAction::Insert(members)) => {
+                members
+            }
             _ => &[],
         }
     }
@@ -167,7 +172,7 @@ pub(crate) enum Outcome {
 
 pub(crate) struct Answer {
     pub(crate) outcome: Outcome,
-    /// Present if the step was tracked and the store pushes.
+    /// Present if the step was tracked.
     pub(crate) watch: Option<Arc<Watch>>,
 }
 
@@ -176,16 +181,15 @@ pub(crate) struct Reply {
     pub(crate) answers: Answers,
     /// No step was sent before this.
     pub(crate) sent: Instant,
-    /// That of the connection which answered. Only while it lasts does a watch that has not fired
-    /// mean that its key is unchanged.
-    pub(crate) lease: Option<Arc<Lease>>,
+    /// Whether the watches fire at any change, and not only at the notice of a write.
+    pub(crate) has_pushes: bool,
     /// The store is known to be down, so the failed steps did not happen.
     pub(crate) is_unsent: bool,
 }
 
 impl Reply {
     pub(crate) fn new(answers: Answers, sent: Instant) -> Self {
-        Self { answers, sent, lease: None, is_unsent: false }
+        Self { answers, sent, has_pushes: true, is_unsent: false }
     }
 
     pub(crate) fn failed(steps: usize, error: &StoreError) -> Self {

@@ -53,7 +53,7 @@ impl Watches {
     }
 
     pub(crate) fn fire(&self, key: &[u8]) {
-        // Fired under the map's lock, so that a second connection's push for the same change
+        // Fired under the map's lock, so that the notice of a change that was also pushed
         // cannot find the watch gone but not yet fired. Dropped outside it, as that locks too.
         let mut fired = None;
         self.0.remove_if(key, |_, watch| {

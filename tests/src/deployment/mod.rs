@@ -22,7 +22,7 @@ use crate::{PATIENCE, Proxy, Server};
 
 /// Every command that the cache needs. The manual lists the same.
 pub const PRIVILEGES: &str = "+client|tracking +client|caching +script|load +eval +evalsha +time \
-    +mget +set +del +exists +getex +setrange +pexpire +scan \
+    +mget +set +del +exists +getex +setrange +pexpire +info +publish +subscribe \
     +getrange +strlen +getbit +setbit +persist +append +bitop";
 
 const DATABASE: &str = "5";
@@ -55,7 +55,7 @@ impl Deployment {
             "database" => Self::Database(Server::start()),
             "least-privileges" => {
                 let server = Server::start();
-                add_user(&server, &format!("~test-* {PRIVILEGES}"));
+                add_user(&server, &format!("~test-* resetchannels &test-* {PRIVILEGES}"));
                 Self::LeastPrivileges(server)
             }
             "tls" => {
@@ -102,7 +102,7 @@ impl Deployment {
     /// What a connected cache reports.
     pub fn mode(&self) -> Mode {
         match self {
-            Self::Polling(_) | Self::Cluster(_) | Self::Twemproxy(_) => Mode::Polling,
+            Self::Polling(_) | Self::Twemproxy(_) => Mode::Polling,
             _ => Mode::Tracking,
         }
     }

@@ -1,16 +1,13 @@
 //! What a write evicts, and its races with loads.
 
 use cache_runtime::{cached, evict};
-use cache_tests::shops::{
-    LONG, PAST_THE_WINDOW, Saved, WINDOW, held, ids, save_shop, shop, shops, stored,
-};
+use cache_tests::shops::{LONG, PAST_THE_WINDOW, Saved, held, ids, save_shop, shop, shops, stored};
 use cache_tests::{ABSENT, Db, Found, Site, on_every_store, soon, start};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 on_every_store!(
     a_write_evicts_its_key_and_no_other,
     evict_all_evicts_each_key,
-    no_eviction_returns_within_the_window,
     a_write_with_each_evicts_each_id,
     an_insert_evicts_the_empty_entry_that_its_result_names,
     an_eviction_during_a_load_wins,
@@ -41,20 +38,6 @@ async fn evict_all_evicts_each_key(site: &Site) {
     here.evict_all(keys).await.unwrap();
     there.scope(shops(db, all)).await.unwrap();
     assert_eq!(db.queries()[1..].concat(), all[1..]);
-}
-
-/// The lease tests show why. They need a quick machine to see the wait missing, and this does not.
-async fn no_eviction_returns_within_the_window(site: &Site) {
-    let (db, cache) = (Db::leaked(), site.cache().await);
-    for round in 0..60 {
-        let began = Instant::now();
-        match round % 3 {
-            0 => cache.evict("shop:1").await.unwrap(),
-            1 => cache.evict_tag("city:0").await.unwrap(),
-            _ => _ = cache.scope(save_shop(db, 1)).await.unwrap(),
-        }
-        assert!(began.elapsed() >= WINDOW);
-    }
 }
 
 async fn a_write_with_each_evicts_each_id(site: &Site) {

@@ -6,8 +6,9 @@ use std::time::Duration;
 use cache_runtime::{Cache, evict, transaction};
 use cache_tests::connection::{Connection, update_shop};
 use cache_tests::filtered::{self, KNOWN};
-use cache_tests::shops::{SHOP, WINDOW, held, ids, listed_shop, save_shop, shop, stored};
-use cache_tests::{ABSENT, Db, Failure, Site, eventually, on_every_store, start};
+use cache_tests::shops::{SHOP, held, ids, listed_shop, save_shop, shop, stored, until_local};
+use cache_tests::{ABSENT, Db, Failure, Linked, Site, eventually, on_every_store, start};
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
@@ -113,13 +114,22 @@ async fn time_of(cache: &Cache, call: impl Future) -> Duration {
     began.elapsed()
 }
 
-/// Another process may serve its copy for that long after the mark.
-#[tokio::test(start_paused = true)]
-async fn a_write_that_fails_lasts_a_window_like_any_other() {
-    let (db, cache) = (Db::leaked(), Cache::memory());
+#[tokio::test]
+async fn a_write_that_commits_and_then_fails_waits_for_the_answers_like_any_other() {
+    let Linked { db, direct, proxied, proxy, .. } = &Linked::start().await;
     db.after_commit.set_failing(true);
-    assert!(time_of(&cache, save_shop(db, 1)).await >= WINDOW);
-    assert!(time_of(&cache, sell_with_unsendable_error(db, 1)).await >= WINDOW);
+    for is_sendable in [true, false] {
+        until_local(proxied, || shop(db, 1)).await;
+        proxy.hold_replies();
+        if is_sendable {
+            direct.scope(sell(db, 1)).await.unwrap_err();
+        } else {
+            direct.scope(sell_with_unsendable_error(db, 1)).await.unwrap_err();
+        }
+        assert_eq!(proxied.scope(shop(db, 1)).now_or_never(), None);
+        proxy.restore();
+        eventually(async || direct.scope(shop(db, 1)).await == Ok(db.row(1))).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

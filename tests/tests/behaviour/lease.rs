@@ -1,8 +1,8 @@
-//! A local copy is served only while its connection proves that no push is missing.
+//! A local copy is served only under a lease, whose holder every write waits for.
 
 use std::time::Duration;
 
-use cache_runtime::{Cache, cached, put};
+use cache_runtime::cached;
 use cache_tests::shops::{
     LONG, PAST_THE_WINDOW, listed_shop, put_shop, remote_shop, save_shop, shop, until_local,
 };
@@ -11,8 +11,8 @@ use futures_util::FutureExt;
 use futures_util::future::join;
 use tokio::time::sleep;
 
-/// Enough that in some round the read comes before the lease would have ended by itself.
-const ROUNDS: usize = 20;
+/// Each waits for a lease to end.
+const ROUNDS: usize = 4;
 
 /// Begins `read` at once, and only later lets the held replies through.
 async fn read_while_held(link: &Linked, read: impl Future<Output = Found>) -> Found {
@@ -24,7 +24,7 @@ async fn read_while_held(link: &Linked, read: impl Future<Output = Found>) -> Fo
 }
 
 #[tokio::test]
-async fn a_reader_whose_pushes_are_held_back_never_gets_the_old_value() {
+async fn a_reader_whose_notices_are_held_back_never_gets_the_old_value() {
     let link = Linked::start().await;
     let db = link.db;
     for round in 0..ROUNDS {
@@ -39,7 +39,7 @@ async fn a_reader_whose_pushes_are_held_back_never_gets_the_old_value() {
 }
 
 #[tokio::test]
-async fn a_reader_whose_pushes_are_held_back_never_gets_a_value_with_an_evicted_tag() {
+async fn a_reader_whose_notices_are_held_back_never_gets_a_value_with_an_evicted_tag() {
     let link = Linked::start().await;
     let db = link.db;
     for _ in 0..ROUNDS {
@@ -66,40 +66,8 @@ async fn evicting_a_key_that_is_already_gone_still_waits_for_the_leases() {
     }
 }
 
-/// The shop comes over another connection than the page, as when another runtime has read it.
-#[cached(key = "page:<id>", ttl = LONG, local = false, skip(shops))]
-async fn page(db: &Db, shops: &Cache, id: u64) -> Found {
-    shops.scope(shop(db, id)).await
-}
-
-#[put(key = "page:<id>", ttl = LONG)]
-async fn put_page(db: &Db, shops: &Cache, id: u64) -> Found {
-    shops.scope(shop(db, id)).await
-}
-
 #[tokio::test]
-async fn nothing_is_stored_from_a_copy_that_was_evicted_before_the_body_began() {
-    let link = Linked::start().await;
-    let (db, shops) = (link.db, &link.proxied);
-    let mut other_client = link.server.connect().unwrap();
-    for round in 0..2 * ROUNDS {
-        until_local(shops, || shop(db, 1)).await;
-        link.proxy.hold_replies();
-        db.commit(1);
-        redis::Cmd::del(&["shop:1", "page:1"]).exec(&mut other_client).unwrap();
-        let refill = link.direct.scope(async {
-            match round % 2 {
-                0 => page(db, shops, 1).await,
-                _ => put_page(db, shops, 1).await,
-            }
-        });
-        read_while_held(&link, refill).await.unwrap();
-        assert_eq!(link.direct.scope(page(db, shops, 1)).await, Ok(db.row(1)));
-    }
-}
-
-#[tokio::test]
-async fn a_body_needs_no_heartbeat_for_a_copy_on_the_connection_that_took_its_lock() {
+async fn a_body_takes_a_copy_without_a_round_trip() {
     #[cached(key = "round:<round>", ttl = LONG)]
     async fn finds_the_shop_at_once(db: &Db, round: u64) -> bool {
         shop(db, 1).now_or_never().is_some()
@@ -139,7 +107,7 @@ async fn a_reader_whose_link_went_silent_never_gets_the_old_value() {
 }
 
 #[tokio::test]
-async fn copies_do_not_survive_the_connection_that_missed_their_pushes() {
+async fn copies_do_not_survive_the_connection_that_missed_their_notices() {
     let link = Linked::start().await;
     let db = link.db;
     until_local(&link.proxied, || shop(db, 1)).await;

@@ -103,7 +103,7 @@ async fn a_flush_evicts_copies_too() {
 }
 
 #[tokio::test]
-async fn local_hits_send_only_heartbeats_and_an_idle_cache_sends_nothing() {
+async fn local_hits_send_only_renewals_and_an_idle_cache_sends_nothing() {
     let link = Linked::start().await;
     until_local(&link.proxied, || shop(link.db, 1)).await;
 
@@ -115,12 +115,12 @@ async fn local_hits_send_only_heartbeats_and_an_idle_cache_sends_nothing() {
         }
     });
     assert_eq!(link.proxy.round_trips("shop:", hits).await.1, 0);
-    let heartbeats = link.server.commands().remove("del").unwrap_or_default();
-    assert!(u128::from(heartbeats) <= began.elapsed().as_millis() + 5);
+    let scripts = link.server.commands().remove("evalsha").unwrap_or_default();
+    assert!(u128::from(scripts) <= began.elapsed().as_millis() / 50 + 3);
 
     eventually(async || {
         link.server.reset_commands();
-        sleep(Duration::from_millis(200)).await;
+        sleep(Duration::from_millis(600)).await;
         link.server.commands().is_empty()
     })
     .await;

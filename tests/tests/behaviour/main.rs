@@ -8,6 +8,7 @@ mod batches;
 mod bloom;
 mod bloom_doubt;
 mod bloom_safety;
+mod clearing;
 mod evictions;
 mod expiry;
 mod failed_writes;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cache_runtime::{Cache, evict, transaction};
 use cache_tests::shops::{
-    PAST_THE_WINDOW, WINDOW, held, listed_shop, save_shop, sees_a_late_commit, shop, stored,
+    PAST_THE_WINDOW, held, listed_shop, save_shop, sees_a_late_commit, shop, stored,
 };
 use cache_tests::{Db, Site, eventually, on_every_store, on_redis, patient, soon, start};
 use futures_util::future::{join, join_all};
@@ -139,41 +139,4 @@ async fn a_short_write_causes_one_load_of_a_hot_key() {
         assert_eq!(found, Ok(Some(saved)));
     }
     assert_eq!(db.loads.count(), 1);
-}
-
-/// How long a reader that comes just after the start of `write` takes, on the paused clock.
-async fn delay_by(write: impl Future, read: impl Future) -> Duration {
-    let began = Instant::now();
-    let read = async {
-        read.await;
-        began.elapsed()
-    };
-    Cache::memory().scope(join(write, read)).await.1
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_write_of_one_key_holds_no_reader_through_the_window() {
-    let db = Db::leaked();
-    assert_eq!(delay_by(save_shop(db, 1), shop(db, 1)).await, Duration::ZERO);
-}
-
-/// The page could be built on the shop, in any process and by any route.
-#[tokio::test(start_paused = true)]
-async fn a_write_of_several_entries_holds_its_marks_through_the_window() {
-    #[evict(key = "page:1")]
-    async fn around(write: impl Future) {
-        write.await;
-    }
-
-    #[evict(key = "page:1", key = "shop:1")]
-    async fn save_both() {}
-
-    #[evict(tags = ["city:<city>"])]
-    async fn save_city(city: u64) {}
-
-    let db = Db::leaked();
-    assert!(delay_by(save_both(), shop(db, 1)).await >= WINDOW);
-    assert!(delay_by(around(save_shop(db, 1)), shop(db, 1)).await >= WINDOW);
-    assert!(delay_by(transaction(save_shop(db, 1)), shop(db, 1)).await >= WINDOW);
-    assert!(delay_by(save_city(0), listed_shop(db, 1)).await >= WINDOW);
 }

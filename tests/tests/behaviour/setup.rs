@@ -79,7 +79,7 @@ async fn a_prefix_comes_before_the_key_and_keeps_caches_apart() {
     let build = |prefix| connected(patient().prefix(prefix).redis(server.url()).unwrap());
     let (blue, green) = (build("blue:").await, build("green:").await);
     blue.scope(shop(db, 7)).await.unwrap();
-    assert_eq!(server.query::<Vec<String>>(&["KEYS", "*"]), ["blue:shop:7"]);
+    assert_eq!(server.query::<Vec<String>>(&["KEYS", "*shop*"]), ["blue:shop:7"]);
     green.evict("shop:7").await.unwrap();
     assert_eq!(stored(&green, 7).await, None);
     assert_eq!(stored(&blue, 7).await, db.row(7));

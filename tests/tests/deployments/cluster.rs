@@ -135,12 +135,12 @@ async fn an_overflow_is_not_paid_until_every_node_has_been_swept() {
     // The cache can connect although one node still refuses it.
     let spared = 1 + usize::from(cluster.first_owner("%heartbeat") == 1);
     for (_, node) in cluster.nodes.iter().enumerate().filter(|(place, _)| *place != spared) {
-        add_user(node, "allkeys allcommands");
+        add_user(node, "allkeys allchannels allcommands");
     }
     eventually(async || here.stats().mode == Mode::Polling).await;
     here.shutdown().await.unwrap_err();
 
-    add_user(&cluster.nodes[spared], "allkeys allcommands");
+    add_user(&cluster.nodes[spared], "allkeys allchannels allcommands");
     until_delivered(&here).await;
     for node in &cluster.nodes {
         assert_eq!(keys(node, "shop:*"), [""; 0]);

@@ -63,7 +63,7 @@ async fn an_untrusted_certificate_fails_authentication() {
 async fn a_forbidden_command_or_key_is_a_denied_permission() {
     let server = Server::start();
     for rule in ["-eval", "-pexpire", "resetkeys ~other:*"] {
-        add_user(&server, &format!("resetkeys allkeys allcommands {rule}"));
+        add_user(&server, &format!("resetkeys allkeys allchannels allcommands {rule}"));
         let cache = patient().redis(as_user(&server.url()));
         assert_eq!(kind(cache).await, StoreErrorKind::PermissionDenied, "{rule}");
     }

@@ -75,19 +75,19 @@ async fn a_server_without_resp3_is_polled() {
 #[tokio::test]
 async fn a_server_without_resp3_takes_a_password_and_is_found_again_after_a_restart() {
     let mut server = Server::with_arguments(&["--rename-command", "HELLO", ""]);
-    add_user(&server, "allkeys allcommands");
+    add_user(&server, "allkeys allchannels allcommands");
     let cache = connected(patient().redis(as_user(&server.url())).unwrap()).await;
     server.restart();
     let cause = refusal(patient().redis(as_user(&server.url())).unwrap()).await;
     assert!(!cause.contains("secret"), "{cause}");
-    add_user(&server, "allkeys allcommands");
+    add_user(&server, "allkeys allchannels allcommands");
     assert_eq!(connected(cache).await.stats().mode, Mode::Polling);
 }
 
 #[tokio::test]
 async fn the_mode_follows_what_the_server_allows_at_each_connection() {
     let server = Server::start();
-    add_user(&server, "allkeys allcommands");
+    add_user(&server, "allkeys allchannels allcommands");
     let cache = connected(patient().redis(as_user(&server.url())).unwrap()).await;
     for (rule, mode) in [("-client", Mode::Polling), ("+client", Mode::Tracking)] {
         add_user(&server, rule);

@@ -15,7 +15,7 @@ const REQUIRED: [&str; 11] = [
 
 /// A cache with default settings, whose user has the manual's privileges and then these rules.
 fn cache_with(server: &Server, rules: &str) -> Cache {
-    add_user(server, &format!("allkeys {PRIVILEGES} {rules}"));
+    add_user(server, &format!("allkeys allchannels {PRIVILEGES} {rules}"));
     Cache::redis(as_user(&server.url())).unwrap()
 }
 

@@ -122,7 +122,7 @@ fn certificates_with_a_plain_url_fail_rather_than_go_unused() {
 async fn sentinel_works_with_tls_users_and_a_database() {
     let authority = Authority::generate();
     let primary = authority.server(&[]);
-    add_user(&primary, &format!("allkeys +select {PRIVILEGES}"));
+    add_user(&primary, &format!("allkeys allchannels +select {PRIVILEGES}"));
     let sentinel = authority.launch(|arguments| Sentinel::with_arguments(&primary, arguments));
     let rules = "ACL SETUSER watcher on >other allchannels +subscribe \
         +sentinel|master +sentinel|get-master-addr-by-name";
@@ -141,7 +141,7 @@ async fn a_cluster_works_with_tls_and_a_user() {
     let authority = Authority::generate();
     let cluster = Cluster::of(|arguments| authority.server(arguments));
     for node in &cluster.nodes {
-        add_user(node, &format!("allkeys +cluster|slots +ping +asking {PRIVILEGES}"));
+        add_user(node, &format!("allkeys allchannels +cluster|slots +ping +asking {PRIVILEGES}"));
     }
     let url = as_user(&over_tls(&cluster.nodes[0].url()));
     tour(|| authority.admit(patient()).cluster([&url]).unwrap()).await;

@@ -188,11 +188,11 @@ fn a_link_that_keeps_breaking_is_one_warning() {
 #[tokio::test]
 async fn idle_connections_are_kept_alive() {
     let Scene { here, server, .. } = &Scene::start().await;
-    eventually(async || connections(server) == 2).await;
+    eventually(async || connections(server) == 4).await;
     let mut earlier = [0; 2];
     eventually(async || {
         sleep(Duration::from_millis(200)).await;
-        let clients: String = server.query(&["CLIENT", "LIST"]);
+        let clients: String = server.query(&["CLIENT", "LIST", "TYPE", "normal"]);
         let idle = clients.split(' ').filter_map(|field| field.strip_prefix("idle="));
         let mut have_all_spoken = true;
         for (longest, idle) in earlier.iter_mut().zip(idle) {

@@ -127,7 +127,7 @@ async fn a_batch_may_take_longer_than_the_timeout_while_replies_come() {
 #[tokio::test]
 async fn a_cancelled_batch_leaves_no_lock() {
     let Linked { db, proxied, proxy, server, .. } = &Linked::start().await;
-    let keys = || server.query::<u64>(&["DBSIZE"]);
+    let keys = || server.query::<Vec<String>>(&["KEYS", "shop:*"]).len();
     proxy.hold_replies();
     let batch = start(proxied, shops(db, ids(0..20_000)));
     eventually(async || keys() > 0).await;

@@ -46,7 +46,7 @@ impl Outage {
         match self {
             Self::Killed => {
                 server.restart();
-                add_user(server, "allkeys allcommands");
+                add_user(server, "allkeys allchannels allcommands");
             }
             Self::Frozen => server.thaw(),
             Self::Silent => {
@@ -90,7 +90,8 @@ impl Outage {
         let cache = scene.here.clone();
         eventually(async || {
             assert_current(&cache, db, 2).await;
-            cache.stats().mode == Mode::Unavailable && cache.ready().await.is_err()
+            let fails_at_once = cache.evict("shop:3").now_or_never().is_some();
+            fails_at_once && cache.stats().mode == Mode::Unavailable && cache.ready().await.is_err()
         })
         .await;
         println!("the breaker opened after {:?}", began.elapsed());

@@ -136,10 +136,10 @@ fn runtimes_that_run_at_once_share_loads_and_see_each_others_writes() {
 }
 
 #[test]
-fn any_number_of_runtimes_share_one_connection_and_one_copy() {
+fn any_number_of_runtimes_share_the_connections_and_one_copy() {
     let (server, cache, db) = set_up(patient());
     let _runtimes: Vec<_> = (0..100).map(|_| runtime_with_a_copy(&cache, db)).collect();
-    assert_eq!((connections(&server), db.loads.count()), (1, 1));
+    assert_eq!((connections(&server), db.loads.count()), (2, 1));
     assert_eq!(cache.stats().template(SHOP).errors, 0);
 }
 

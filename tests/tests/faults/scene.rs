@@ -25,7 +25,7 @@ impl Scene {
     /// Builds `here` with `builder`.
     pub async fn with(builder: Builder) -> Self {
         let server = Server::start();
-        add_user(&server, "allkeys allcommands");
+        add_user(&server, "allkeys allchannels allcommands");
         let proxy = Proxy::to(server.port());
         let there = builder.clone().timeout(cache_tests::PATIENCE);
         Self {

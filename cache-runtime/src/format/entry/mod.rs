@@ -50,7 +50,7 @@ impl<'a> Entry<'a> {
                 let lone = Mark::parse(bytes).filter(|mark| !mark.is_shared);
                 Some(Self::Mark { lone_write: lone.map(|mark| mark.began) })
             }
-            Kind::Bloom => None,
+            Kind::Bloom | Kind::Record => None,
         }
     }
 }

@@ -35,6 +35,7 @@ use canonical::ByteForm;
 pub(crate) use declaration::Usage;
 pub use declaration::{Declaration, Role, Template};
 pub use member::Member;
+pub(crate) use pattern::Pattern;
 use plain::{Plain, Tuples};
 use spellings::Respelling;
 pub use unserialized::Unserialized;

@@ -1,4 +1,40 @@
-//! Compares templates whose placeholders are written `%d`, `%h` and `%s`.
+//! Compares templates with keys, and with each other. For the latter their placeholders are written
+//! `%d`, `%h` and `%s`.
+
+use std::sync::Arc;
+
+use cache_template::{Piece, SyntaxError};
+
+/// Stands for any placeholder. It is itself a template's, so a pattern parses as one.
+const PLACEHOLDER: &str = "<_>";
+
+/// A template without the names of its placeholders.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Pattern(Arc<str>);
+
+impl Pattern {
+    pub(crate) fn of_template(template: &str) -> Result<Self, SyntaxError> {
+        let text = |piece| if let Piece::Text(text) = piece { text } else { PLACEHOLDER };
+        Ok(Self(cache_template::parse(template)?.into_iter().map(text).collect::<String>().into()))
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether some values make the template render this key.
+    pub(crate) fn matches(&self, key: &[u8]) -> bool {
+        let mut segments = key.split(|byte| *byte == b':');
+        let fits = |own: &str| {
+            segments.next().is_some_and(|segment| match own.split_once(PLACEHOLDER) {
+                None => segment == own.as_bytes(),
+                Some((before, after)) => (segment.strip_prefix(before.as_bytes()))
+                    .is_some_and(|rest| rest.ends_with(after.as_bytes())),
+            })
+        };
+        self.0.split(':').all(fits) && segments.next().is_none()
+    }
+}
 
 /// Whether two patterns can render the same text. A value never holds a `:`, and at most one
 /// placeholder stands between two of them, so the segments can be compared one by one.
@@ -58,7 +94,26 @@ impl<'a> Hole<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::overlap;
+    use super::{Pattern, overlap};
+
+    #[test]
+    fn a_template_matches_the_keys_that_it_can_render() {
+        let cases = [
+            ("shop:<id>", "shop:7", true),
+            ("shop:<shop.id>", "shop:a%3Ab", true),
+            ("shop:<id:hash>", "shop:%#0f", true),
+            ("shop:v<id>.json", "shop:v.json", true),
+            ("shops", "shops", true),
+            ("shop:<id>", "shop:7:owner", false),
+            ("shop:<id>", "shops:7", false),
+            ("shop:<id>", "shop", false),
+            ("shop:a<id>a", "shop:a", false),
+        ];
+        for (template, key, expected) in cases {
+            let pattern = Pattern::of_template(template).unwrap();
+            assert_eq!(pattern.matches(key.as_bytes()), expected, "{template} and {key}");
+        }
+    }
 
     #[test]
     fn patterns_overlap_when_some_values_make_them_equal() {

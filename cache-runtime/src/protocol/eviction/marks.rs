@@ -1,4 +1,4 @@
-//! Every eviction: mark the keys, let the write commit, release the marks.
+//! Every eviction: mark the keys, post a notice, let the write commit, release the marks.
 //!
 //! While a key is marked nothing can be stored there, so a crash between the commit and the release
 //! leaves nothing stale.
@@ -8,11 +8,14 @@ use std::time::Duration;
 
 use super::{FilterUpdate, Target};
 use crate::base::store_error::StoreErrorKind;
-use crate::base::time::{Instant, WINDOW};
+use crate::base::time::Instant;
+use crate::format::generations::{Generations, Selection};
+use crate::format::notice::{Name, Names};
 use crate::format::raw_key::{self, RawKey};
 use crate::format::stamp::{Kind, Stamp};
 use crate::local::Local;
 use crate::protocol::background::{Held, Renewal, Renewals};
+use crate::protocol::fleet::{Answers, Fleet};
 use crate::protocol::flight::Flights;
 use crate::store::{Listener, MarkAction, Outcome, Step, Steps, Store, StoreError};
 
@@ -23,9 +26,11 @@ const RENEWAL_LIMIT: Duration = Duration::from_mins(1);
 pub(crate) struct Marker {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) local: Arc<Local>,
+    pub(crate) fleet: Arc<Fleet>,
     pub(crate) flights: Arc<Flights>,
     pub(crate) renewals: Arc<Renewals>,
     pub(crate) lock_ttl: Duration,
+    pub(crate) replica_lag: Duration,
 }
 
 /// One writer's marks and filter updates. If it is dropped, its commit may be still to come, so it
@@ -36,7 +41,10 @@ pub(crate) struct Marks {
     updates: Vec<FilterUpdate>,
     /// Those of `updates` that the store has not confirmed.
     unconfirmed_updates: Vec<FilterUpdate>,
-    last_placed: Option<Instant>,
+    /// Those of `updates` that no notice has named.
+    unannounced_updates: Vec<FilterUpdate>,
+    /// They are cleared at the release, and then held until the time beside them.
+    clears: Vec<(Selection, Option<Instant>)>,
     error: Option<StoreError>,
 }
 
@@ -44,6 +52,8 @@ struct MarkedKey {
     key: RawKey,
     hold_until: Option<Instant>,
     state: KeyState,
+    /// To the latest notice that named it.
+    answers: Option<Answers>,
 }
 
 enum KeyState {
@@ -89,7 +99,8 @@ impl Marks {
             keys: Vec::new(),
             updates: Vec::new(),
             unconfirmed_updates: Vec::new(),
-            last_placed: None,
+            unannounced_updates: Vec::new(),
+            clears: Vec::new(),
             error: None,
         }
     }
@@ -110,12 +121,19 @@ impl Marks {
     pub(crate) fn add(&mut self, target: Target, hold_until: Option<Instant>) {
         match target {
             Target::Key(key) => {
-                self.keys.push(MarkedKey { key, hold_until, state: KeyState::Unmarked });
+                self.keys.push(MarkedKey {
+                    key,
+                    hold_until,
+                    state: KeyState::Unmarked,
+                    answers: None,
+                });
             }
             Target::Filter(update) => {
-                self.updates.push(update);
+                self.updates.push(update.clone());
+                self.unannounced_updates.push(update.clone());
                 self.unconfirmed_updates.push(update);
             }
+            Target::Clear(selection) => self.clears.push((selection, hold_until)),
         }
     }
 
@@ -124,7 +142,8 @@ impl Marks {
         self.keys.append(&mut other.keys);
         self.updates.append(&mut other.updates);
         self.unconfirmed_updates.append(&mut other.unconfirmed_updates);
-        self.last_placed = self.last_placed.max(other.last_placed);
+        self.unannounced_updates.append(&mut other.unannounced_updates);
+        self.clears.append(&mut other.clears);
     }
 
     /// Has the release leave every key marked until then.
@@ -140,8 +159,9 @@ impl Marks {
 
     pub(crate) fn unconfirmed(&self) -> Vec<Target> {
         let keys = self.keys.iter().filter(|key| !key.is_marked());
-        let updates = self.unconfirmed_updates.iter().copied().map(Target::Filter);
-        keys.map(|key| Target::Key(key.key.clone())).chain(updates).collect()
+        let updates = self.unconfirmed_updates.iter().cloned().map(Target::Filter);
+        let clears = self.clears.iter().map(|(selection, _)| Target::Clear(selection.clone()));
+        keys.map(|key| Target::Key(key.key.clone())).chain(updates).chain(clears).collect()
     }
 
     /// Marks the keys and updates the filters, so that a crash after the commit hides no row either.
@@ -157,21 +177,23 @@ impl Marks {
     }
 
     /// Waits until no process serves a local copy from before the marks.
-    pub(crate) async fn wait_out_window(&self) {
-        if let Some(placed) = self.last_placed.filter(|placed| placed.elapsed() < WINDOW) {
-            self.marker.store.wait_out_window(placed).await;
+    pub(crate) async fn await_answers(&self) {
+        for answers in self.keys.iter().filter_map(|key| key.answers.as_ref()) {
+            if answers.peek().is_none() {
+                _ = answers.clone().await;
+            }
         }
     }
 
     /// Ends the write, whose keys have been placed. Filters are updated again, for a rebuild that
     /// began after the first update and read the table before the commit.
     pub(crate) async fn release(mut self, Release { put, is_outermost }: Release) -> Released {
-        // A write names A and D, where D is built on A. If D were released within the window, a
+        // A write names A and D, where D is built on A. If D were released before the answers, a
         // reader could refill it from a local copy of the old A. A lone key has no such sibling.
         let is_lone = matches!(&self.keys[..], [only] if raw_key::tag_text(&only.key).is_none());
         let leaves_at_once = is_lone && is_outermost;
         if !leaves_at_once {
-            self.wait_out_window().await;
+            self.await_answers().await;
         }
         let updates = std::mem::take(&mut self.updates);
         let mut outcomes = self.leave(put, &updates).await;
@@ -180,37 +202,62 @@ impl Marks {
         if outcomes.contains(&Some(Outcome::Rejected)) && self.error.is_none() {
             self.place().await;
             if !leaves_at_once {
-                self.wait_out_window().await;
+                self.await_answers().await;
             }
             outcomes = self.leave(None, &[]).await;
         }
 
-        let is_evicted = |outcome: &Option<Outcome>| match outcome {
+        self.await_answers().await;
+
+        let is_evicted = |(key, outcome): &(&MarkedKey, &Option<Outcome>)| match outcome {
+            _ if key.notice_error().is_some() => false,
             Some(Outcome::Applied) => true,
             // Lost twice, but the second mark came after the commit, so it has done its work.
             Some(Outcome::Rejected) => self.error.is_none(),
             _ => false,
         };
-        let left = self.keys.iter().zip(&outcomes).filter(|(_, outcome)| !is_evicted(outcome));
-        let keys = left.map(|(key, _)| Target::Key(key.key.clone()));
-        let updates = self.unconfirmed_updates.iter().copied().map(Target::Filter);
-        let unconfirmed = keys.chain(updates).collect();
+        let (evicted, left): (Vec<_>, Vec<_>) =
+            self.keys.iter().zip(&outcomes).partition(is_evicted);
+        let keys = left.iter().map(|(key, _)| Target::Key(key.key.clone()));
+        let updates = self.unconfirmed_updates.iter().cloned().map(Target::Filter);
+        let mut unconfirmed: Vec<_> = keys.chain(updates).collect();
         let has_missed = outcomes.iter().any(|outcome| *outcome != Some(Outcome::Applied));
-        let is_partial = has_missed && outcomes.len() > 1 && outcomes.iter().any(is_evicted);
+        let is_partial = has_missed && outcomes.len() > 1 && !evicted.is_empty();
+        let mut error =
+            self.error.take().or_else(|| self.keys.iter().find_map(MarkedKey::notice_error));
         self.keys.clear();
-        self.wait_out_window().await;
-        Released { unconfirmed, error: self.error.take(), is_partial }
+        if let Err(cause) = self.clear().await {
+            error = Some(cause);
+            unconfirmed
+                .extend(self.clears.drain(..).map(|(selection, _)| Target::Clear(selection)));
+        }
+        Released { unconfirmed, error, is_partial }
     }
 
-    /// Ends the write without waiting for the store, or for the window.
+    async fn clear(&self) -> Result<(), StoreError> {
+        if self.clears.is_empty() {
+            return Ok(());
+        }
+        let Marker { fleet, store, replica_lag, .. } = &*self.marker;
+        let clear_all = |generations: &mut Generations| {
+            for (selection, hold_until) in &self.clears {
+                let hold = hold_for(*hold_until, *replica_lag);
+                generations
+                    .clear(selection, hold.map(|hold| store.now().after(hold)).unwrap_or_default());
+            }
+        };
+        Box::pin(fleet.change(clear_all)).await
+    }
+
+    /// Ends the write without waiting for the store.
     pub(crate) fn release_unawaited(mut self) {
         self.send_last_steps();
     }
 
     fn send_last_steps(&mut self) {
-        let now = Instant::now();
+        let lag = self.marker.replica_lag;
         let leave = |key: &MarkedKey| {
-            key.leave_step(key.token().unwrap_or_else(|| Stamp::new(Kind::Mark)), now)
+            key.leave_step(key.token().unwrap_or_else(|| Stamp::new(Kind::Mark)), lag)
         };
         let updates = FilterUpdate::steps(&self.updates).map(|(_, step)| step);
         self.marker.store.send(self.keys.iter().map(leave).chain(updates).collect());
@@ -228,7 +275,9 @@ impl Marks {
         let joins = self.keys.iter_mut().filter(|key| !key.is_marked()).map(join).collect();
         self.error = None;
         let outcomes = self.run(joins, updates).await;
+        let answers = self.announce();
         for (key, outcome) in self.keys.iter_mut().filter(|key| !key.is_marked()).zip(outcomes) {
+            key.answers.clone_from(&answers);
             let token = match outcome {
                 Outcome::Applied => key.token(),
                 Outcome::JoinedAs(token) => Some(token),
@@ -246,12 +295,21 @@ impl Marks {
                 let renewal =
                     marker.renewals.start(&key.key, Held::Mark { writer: token }, RENEWAL_LIMIT);
                 key.state = KeyState::Marked { token, _renewal: renewal };
-                self.last_placed = Some(Instant::now());
             }
-            // The push would drop the copy too, but an outage may begin before it arrives.
+            // A process does not apply its own notices.
             marker.local.changed(&key.key);
             marker.flights.clear_leaders(&key.key);
         }
+    }
+
+    /// Posts the notice for the keys that were just to be marked, whether or not they were.
+    ///
+    /// It must follow the marks. A holder that dropped its copy sooner could read the old value again.
+    fn announce(&mut self) -> Option<Answers> {
+        let updates = std::mem::take(&mut self.unannounced_updates);
+        let keys = self.keys.iter().filter(|key| !key.is_marked()).map(|key| Name::Key(&key.key));
+        let names = keys.chain(updates.iter().map(FilterUpdate::name)).collect();
+        (names != Names::default()).then(|| self.marker.fleet.post(names))
     }
 
     /// Returns each key's outcome, or `None` if it was not marked.
@@ -260,7 +318,9 @@ impl Marks {
         mut put: Option<Put>,
         updates: &[FilterUpdate],
     ) -> Vec<Option<Outcome>> {
-        let now = Instant::now();
+        let lag = self.marker.replica_lag;
+        // Within the lag the mark must stay, or a reader could replace the value with an old one.
+        put.take_if(|_| !lag.is_zero());
         let extensions = put.as_mut().map(|put| std::mem::take(&mut put.tag_extensions));
         let leave = |key: &MarkedKey| {
             let token = key.token().filter(|_| key.is_marked())?;
@@ -268,7 +328,7 @@ impl Marks {
                 Some(Put { bytes, life, .. }) => {
                     Step::mark(&key.key, token, MarkAction::Put { bytes, life })
                 }
-                None => key.leave_step(token, now),
+                None => key.leave_step(token, lag),
             })
         };
         let steps = self.keys.iter().filter_map(leave).chain(extensions.into_iter().flatten());
@@ -304,7 +364,7 @@ impl Marks {
         if !updates.is_empty() {
             let failed = groups.into_iter().zip(outcomes.drain(count..));
             let failed = failed.filter(|(_, outcome)| *outcome != Outcome::Applied);
-            self.unconfirmed_updates = failed.flat_map(|(group, _)| group).copied().collect();
+            self.unconfirmed_updates = failed.flat_map(|(group, _)| group).cloned().collect();
         }
         outcomes
     }
@@ -331,8 +391,18 @@ impl MarkedKey {
         }
     }
 
-    fn leave_step(&self, token: Stamp, now: Instant) -> Step {
-        let hold = self.hold_until.filter(|until| now < *until).map(|until| until - now);
+    fn notice_error(&self) -> Option<StoreError> {
+        self.answers.as_ref()?.peek()?.clone().err()
+    }
+
+    fn leave_step(&self, token: Stamp, lag: Duration) -> Step {
+        let hold = hold_for(self.hold_until, lag);
         Step::mark(&self.key, token, hold.map_or(MarkAction::Leave, MarkAction::Hold))
     }
+}
+
+/// How long from now nothing may be stored: until the commit is due, and has reached the replicas.
+fn hold_for(commit_due: Option<Instant>, replica_lag: Duration) -> Option<Duration> {
+    let until_commit = commit_due.map(|due| due.saturating_duration_since(Instant::now()));
+    Some(until_commit.unwrap_or_default() + replica_lag).filter(|hold| !hold.is_zero())
 }

@@ -3,7 +3,6 @@
 mod marks;
 mod repeats;
 mod retry_queue;
-mod sweep;
 mod target;
 
 pub(crate) use self::marks::{Marker, Marks, Put, Release};

@@ -1,21 +1,21 @@
 //! Evictions and filter updates that the store has not confirmed. Until it has, this process reads
 //! the keys concerned uncached.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::sweep::sweep;
 use super::{Marker, Marks, Repeats, Target};
 use crate::base::throttle::Throttle;
-use crate::base::time::{Instant, WINDOW};
+use crate::base::time::Instant;
+use crate::format::generations::Selection;
 use crate::protocol::background::{Job, Next, Worker};
 use crate::store::{Listener, Mode, StoreError};
 
-/// Past this many targets that the store has failed, they are forgotten and a sweep is due instead.
+/// Past this many targets that the store has failed, everything is cleared instead.
 const LIMIT: usize = 100_000;
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
@@ -36,7 +36,8 @@ pub(crate) struct RetryQueue {
 #[derive(Default)]
 struct Pending {
     targets: BTreeMap<Target, Retry>,
-    sweep: Option<Retry>,
+    /// The selections among `targets`.
+    clears: BTreeSet<Selection>,
     writes: u64,
 }
 
@@ -87,6 +88,9 @@ impl RetryQueue {
         // After the change. A read that has already found the queue empty has its watch fired here,
         // and so keeps no copy.
         keys().for_each(|key| self.marker.local.changed(key));
+        if targets.iter().any(|target| matches!(target, Target::Clear(_))) {
+            self.marker.local.all_changed();
+        }
         if error.is_some() {
             self.enforce_limit();
         }
@@ -97,7 +101,7 @@ impl RetryQueue {
     pub(crate) fn has_any(&self, mut targets: impl Iterator<Item = Target>) -> bool {
         self.is_in_use.load(Ordering::SeqCst) && {
             let pending = self.pending.lock();
-            pending.sweep.is_some() || targets.any(|target| pending.targets.contains_key(&target))
+            targets.any(|target| pending.covers(&target))
         }
     }
 
@@ -131,7 +135,7 @@ impl RetryQueue {
             for (target, tried) in due {
                 let has_failed = has_failed(&target);
                 match pending.targets.get_mut(&target).filter(|retry| retry.write == tried.write) {
-                    Some(_) if !has_failed => _ = pending.targets.remove(&target),
+                    Some(_) if !has_failed => pending.remove(&target),
                     Some(retry) if is_up => retry.back_off(),
                     _ => {}
                 }
@@ -146,20 +150,7 @@ impl RetryQueue {
         if released.error.is_some() {
             self.enforce_limit();
         }
-        released.error.map_or(Ok(()), Err).and(self.deliver_sweep().await)
-    }
-
-    async fn deliver_sweep(&self) -> Result<(), StoreError> {
-        let Some(tried) = self.pending.lock().sweep else {
-            return Ok(());
-        };
-        if let Some(until) = tried.hold_until {
-            tokio::time::sleep_until(until).await;
-        }
-        sweep(&self.marker.store).await?;
-        tokio::time::sleep(WINDOW).await;
-        self.change(|pending| pending.sweep.take_if(|sweep| sweep.write == tried.write));
-        Ok(())
+        released.error.map_or(Ok(()), Err)
     }
 
     fn enforce_limit(&self) {
@@ -216,15 +207,35 @@ impl Pending {
         for target in targets {
             let retry = self.targets.entry(target.clone()).or_insert(new);
             *retry = Retry { hold_until: retry.hold_until.max(hold_until), ..new };
+            if let Target::Clear(selection) = target {
+                self.clears.insert(selection.clone());
+            }
         }
     }
 
-    /// Returns whether there were too many targets, and a sweep has replaced them.
+    fn remove(&mut self, target: &Target) {
+        self.targets.remove(target);
+        if let Target::Clear(selection) = target {
+            self.clears.remove(selection);
+        }
+    }
+
+    fn covers(&self, target: &Target) -> bool {
+        self.targets.contains_key(target)
+            || match target.key() {
+                Some(key) => self.clears.iter().any(|selection| selection.covers(key)),
+                None => self.clears.contains(&Selection::AllAndFilters),
+            }
+    }
+
+    /// Returns whether there were too many targets, and one that clears everything has replaced them.
     fn overflow(&mut self) -> bool {
         let overflows = self.targets.len() > LIMIT;
         if overflows {
-            let forgotten = std::mem::take(&mut self.targets).into_values().chain(self.sweep);
-            self.sweep = Some(self.new_retry(forgotten.filter_map(|retry| retry.hold_until).max()));
+            self.clears.clear();
+            let forgotten = std::mem::take(&mut self.targets).into_values();
+            let hold_until = forgotten.filter_map(|retry| retry.hold_until).max();
+            self.add(&[Target::Clear(Selection::AllAndFilters)], hold_until);
         }
         overflows
     }
@@ -234,9 +245,8 @@ impl Pending {
         Retry { write: self.writes, hold_until, due: Instant::now(), backoff: FIRST_BACKOFF }
     }
 
-    /// A sweep stands for the targets that it replaced.
     fn len(&self) -> usize {
-        self.targets.len() + self.sweep.map_or(0, |_| LIMIT)
+        self.targets.len()
     }
 }
 

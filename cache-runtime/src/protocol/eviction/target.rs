@@ -1,6 +1,10 @@
 //! What a write changes in the store.
 
+use std::borrow::Cow;
+
+use crate::format::generations::Selection;
 use crate::format::key::{Key, Member};
+use crate::format::notice::Name;
 use crate::format::raw_key::{self, RawKey};
 use crate::store::{FilterAction, Step};
 
@@ -12,11 +16,12 @@ pub(crate) enum Target {
     /// An entry or a tag, to evict.
     Key(RawKey),
     Filter(FilterUpdate),
+    Clear(Selection),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FilterUpdate {
-    pub(crate) filter: &'static str,
+    pub(crate) filter: Cow<'static, str>,
     /// The member to insert. If it is unknown, the filter is put in doubt.
     pub(crate) member: Option<Member>,
 }
@@ -34,12 +39,26 @@ impl Target {
     pub(crate) fn key(&self) -> Option<&RawKey> {
         match self {
             Self::Key(key) => Some(key),
-            Self::Filter(_) => None,
+            Self::Filter(_) | Self::Clear(_) => None,
+        }
+    }
+
+    pub(crate) fn named(name: Name<'_>) -> Option<Self> {
+        match name {
+            Name::Key(key) => Some(Self::Key(key.into())),
+            Name::Filter { filter, member } => {
+                Some(Self::Filter(FilterUpdate { filter: filter.to_owned().into(), member }))
+            }
+            Name::Departure(_) => None,
         }
     }
 }
 
 impl FilterUpdate {
+    pub(super) fn name(&self) -> Name<'_> {
+        Name::Filter { filter: &self.filter, member: self.member }
+    }
+
     /// Each step, with the updates that it carries.
     pub(super) fn steps(updates: &[Self]) -> impl Iterator<Item = (&[Self], Step)> {
         updates
@@ -48,7 +67,7 @@ impl FilterUpdate {
             .map(|updates| {
                 let members: Option<_> = updates.iter().map(|update| update.member).collect();
                 let action = members.map_or(FilterAction::Doubt, FilterAction::Insert);
-                (updates, Step::filter(&raw_key::of_filter(updates[0].filter), action))
+                (updates, Step::filter(&raw_key::of_filter(&updates[0].filter), action))
             })
     }
 }

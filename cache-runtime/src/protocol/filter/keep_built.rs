@@ -10,7 +10,7 @@ use crate::format::raw_key;
 use crate::format::stamp::{Kind, Stamp};
 use crate::protocol::engine::Engine;
 use crate::protocol::eviction::LAST_REPEAT;
-use crate::store::{FilterAction, Outcome, Step};
+use crate::store::{Outcome, Step};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// The least time between two rebuilds, each of which reads a whole table.
@@ -26,16 +26,15 @@ pub(crate) async fn keep_built<S: Stream<Item: Id>>(
     let live = raw_key::of_filter(filter.name);
     let (mut is_starting, mut in_doubt_since) = (true, None);
     loop {
-        let test = Step::filter(&live, FilterAction::Test(Vec::new()));
-        let is_due = match engine.store.run_one(test).await {
-            Err(_) => false,
+        let is_due = match filter.test(engine, [&[][..]].into_iter()).await.pop() {
+            None | Some(Outcome::Failed(_)) => false,
             // A cancelled insert repeats its doubt while its commit may still land, which would
             // turn a filter that was rebuilt sooner off again.
-            Ok(Outcome::Rejected) => {
+            Some(Outcome::Rejected) => {
                 in_doubt_since.get_or_insert_with(Instant::now).elapsed() > LAST_REPEAT
                     || is_starting
             }
-            Ok(outcome) => {
+            Some(outcome) => {
                 in_doubt_since = None;
                 outcome == Outcome::Absent || is_starting
             }

@@ -27,7 +27,7 @@ pub(crate) struct Filter {
 impl Filter {
     /// Inserts a member, or puts the filter in doubt if the member is unknown.
     pub(crate) fn update(&self, member: Option<Member>) -> Target {
-        Target::Filter(FilterUpdate { filter: self.name, member })
+        Target::Filter(FilterUpdate { filter: self.name.into(), member })
     }
 
     /// Whether each member is certainly absent.
@@ -38,16 +38,38 @@ impl Filter {
             engine.retry_queue.has_any([Some(member), None].into_iter().map(|it| self.update(it)))
         };
         let mut verdicts: Vec<_> = members.iter().map(|member| !is_pending(*member)).collect();
-        let key = raw_key::of_filter(self.name);
-        let test = |members: &[Member]| Step::filter(&key, FilterAction::Test(members.to_vec()));
-        let reply = engine.store.run(members.chunks(MEMBERS_PER_STEP).map(test).collect()).await;
-        for (verdicts, outcome) in verdicts.chunks_mut(MEMBERS_PER_STEP).zip(reply.outcomes()) {
+        let outcomes = self.test(engine, members.chunks(MEMBERS_PER_STEP)).await;
+        for (verdicts, outcome) in verdicts.chunks_mut(MEMBERS_PER_STEP).zip(outcomes) {
             for (index, verdict) in verdicts.iter_mut().enumerate() {
                 *verdict &=
                     matches!(&outcome, Outcome::Found(found) if found.get(index) == Some(&b'0'));
             }
         }
         verdicts
+    }
+
+    /// One outcome for each group of members. A filter from before the generations last changed for
+    /// filters counts as absent.
+    async fn test(
+        &self,
+        engine: &Engine,
+        groups: impl Iterator<Item = &[Member]> + Clone,
+    ) -> Vec<Outcome> {
+        let key = raw_key::of_filter(self.name);
+        let mut head = engine.fleet.last_generations().unwrap_or_default().filter_head();
+        loop {
+            let test = |members: &[Member]| {
+                Step::filter(
+                    &key,
+                    FilterAction::Test { head: head.clone(), members: members.to_vec() },
+                )
+            };
+            let (reply, generations) = engine.fleet.read(groups.clone().map(test).collect()).await;
+            match generations.map(|generations| generations.filter_head()) {
+                Some(current) if current != head => head = current,
+                _ => return reply.outcomes().collect(),
+            }
+        }
     }
 
     /// These members were ruled out, yet their rows exist. Unless their inserts were only late, the

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::Filter;
 use crate::base::error::Error;
 use crate::format::key::Member;
+use crate::format::notice::{Name, Names};
 use crate::format::raw_key::{self, RawKey};
 use crate::format::stamp::{Head, Kind, head_of};
 use crate::protocol::background::LockGuard;
@@ -63,6 +64,8 @@ pub(crate) async fn rebuild<S: Stream<Item: Id>>(
     }
     apply(engine, &live, FilterAction::Publish { rebuild, length: bitmap.len() }).await?;
     registration.forget();
+    // A failover may bring the old filter back, which lacks rows that only this one was told of.
+    drop(engine.fleet.post(Names::from_iter([Name::Filter { filter: filter.name, member: None }])));
     if count > filter.capacity {
         tracing::warn!(
             filter = filter.name,
@@ -79,7 +82,10 @@ async fn register(engine: &Engine, filter: &Filter, next: &RawKey) -> Result<Loc
     engine.store.first_attempt().await;
     let mut backoff = TURN_BACKOFF.build();
     loop {
-        let lock = Lock::new(Kind::Bloom, Holder::new(false));
+        engine.fleet.sync().await.map_err(Error::Unavailable)?;
+        let head = engine.fleet.last_generations().unwrap_or_default().filter_head();
+        let mut lock = Lock::new(Kind::Bloom, Holder::new(false));
+        lock.stamp.0[..head.len()].copy_from_slice(&head);
         let guard = LockGuard::new(
             &engine.renewals,
             next,

@@ -8,23 +8,28 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::base::time::{Instant, StoreTime, WINDOW};
+use crate::base::time::{Instant, StoreTime};
+use crate::format::entry::TagVersion;
+use crate::format::generations::Generations;
 use crate::format::key::Member;
 use crate::format::raw_key::RawKey;
-use crate::local::AnyValue;
+use crate::local::{AnyValue, Watched};
 use crate::protocol::caller::Caller;
 use crate::protocol::engine::Engine;
 use crate::protocol::filter::Filter;
 use crate::protocol::flight::SharedResult;
-use crate::protocol::tags::Tags;
+use crate::protocol::tags::{Tags, Unversioned};
 use crate::stats::Counters;
-use crate::store::Lease;
+use crate::store::Watch;
 
 /// A call of more keys gives back the room that it took in the shared tables.
 const HUGE_BATCH: usize = 16_384;
 
 /// Several times what it takes to lock, encode and store one key of a batch.
 const LOCK_TIME_PER_KEY: Duration = Duration::from_micros(100);
+
+/// Without pushes, a `DEL` from another client goes unseen for so long.
+const LIFE_WITHOUT_PUSHES: Duration = Duration::from_secs(1);
 
 /// What the protocol needs of the value's type.
 pub(crate) struct Codec {
@@ -84,16 +89,51 @@ pub(super) struct Call {
 /// What a reply from the store shows, besides each step's outcome.
 pub(super) struct Proof {
     pub(super) sent: Instant,
-    pub(super) lease: Option<Arc<Lease>>,
+    pub(super) has_pushes: bool,
+    /// `None` if the reply may not be believed.
+    pub(super) generations: Option<Arc<Generations>>,
     pub(super) tags: Tags,
     pub(super) now: StoreTime,
 }
 
+/// What must not change between the lookup before a load and any read of its value.
+#[derive(Default)]
+pub(super) struct Versions {
+    pub(super) tags: Vec<TagVersion>,
+    pub(super) generations: Arc<Generations>,
+}
+
+impl Request {
+    /// The keys by which it can be evicted.
+    pub(super) fn names(&self) -> impl Iterator<Item = &RawKey> + Clone {
+        std::iter::once(&self.key).chain(&self.tags)
+    }
+}
+
 impl Proof {
-    /// A value that the store held when the command was sent. A write that came later returns a
-    /// window after that at the soonest, so calls that begin before then may have it.
-    pub(super) fn result(&self, value: AnyValue, is_stale: bool, life: Duration) -> SharedResult {
-        SharedResult { value, is_stale, good_before: self.sent + life.min(WINDOW) }
+    pub(super) fn versions(&self, request: &Request) -> Result<Versions, Unversioned> {
+        let generations = self.generations.clone().ok_or(Unversioned::Unknown)?;
+        if generations.is_off(request.names(), self.now) {
+            return Err(Unversioned::Off);
+        }
+        Ok(Versions { tags: self.tags.versions(&request.tags)?, generations })
+    }
+
+    /// A value that the store held after the command was sent, and that lasts for `life`.
+    pub(super) fn result(
+        &self,
+        (call, request): (&Call, &Request),
+        value: AnyValue,
+        is_stale: bool,
+        life: Duration,
+        watch: Option<Arc<Watch>>,
+    ) -> SharedResult {
+        let expires =
+            self.sent + if self.has_pushes { life } else { life.min(LIFE_WITHOUT_PUSHES) };
+        let watched = watch.zip(self.tags.watches(&request.tags)).map(|(key, tags)| {
+            Arc::new(Watched { key, tags, expires, local: call.engine.local.clone() })
+        });
+        SharedResult { value, is_stale, good_before: self.sent, watched }
     }
 }
 

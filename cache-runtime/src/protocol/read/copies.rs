@@ -1,28 +1,25 @@
 //! A read's use of the local tier, beyond the hit that needs no waiting.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 
 use super::Found;
-use super::call::{Call, Proof, Request};
+use super::call::{Call, Request};
 use crate::format::raw_key;
 use crate::local::{LocalCopy, Usable, Wanted};
 use crate::protocol::flight::SharedResult;
-use crate::store::{Lease, Watch};
 
-/// Waits for a heartbeat on `lease`, and then answers the requests that have current copies.
+/// Waits for the lease to be renewed, and then answers the requests that have current copies.
 pub(super) async fn revive(
     call: &Call,
-    lease: Arc<Lease>,
     requests: &mut Vec<Request>,
     found: &mut Found,
 ) -> Result<(), Elapsed> {
-    let renewed = timeout(call.engine.settings.timeout, lease.renewal(call.caller.began)).await;
+    let renewed =
+        timeout(call.engine.settings.timeout, call.engine.local.lease.renewal(call.caller.began))
+            .await;
     requests.retain(|request| {
-        let Some(copy) = take(call, request, |_| false) else { return true };
+        let Some(copy) = take(call, request, false) else { return true };
         found.push((request.index, copy.value));
         false
     });
@@ -33,39 +30,35 @@ pub(super) async fn revive(
 pub(super) fn in_grace(call: &Call, request: &Request) -> Option<SharedResult> {
     let grace = call.engine.settings.outage_grace;
     let is_allowed = !grace.is_zero() && call.options.keeps_copies && !call.options.is_forced;
-    is_allowed.then(|| take(call, request, |lease| lease.lapsed_within(grace)))?
+    // An outage that only this call has met so far has just begun.
+    let is_in_grace =
+        || call.engine.local.lease.outage_began().is_none_or(|it| it.elapsed() < grace);
+    is_allowed.then(|| take(call, request, is_in_grace()))?
 }
 
-pub(super) fn keep(
-    Call { engine, options, .. }: &Call,
-    request: &Request,
-    result: &SharedResult,
-    life: Duration,
-    watch: Option<Arc<Watch>>,
-    proof: &Proof,
-) {
+pub(super) fn keep(Call { engine, options, .. }: &Call, request: &Request, result: &SharedResult) {
     if options.keeps_copies
-        && let (Some(watch), Some(tags)) = (watch, proof.tags.watches(&request.tags))
+        && let Some(watched) = &result.watched
+        && engine.local.lease.is_available()
         && !engine.is_eviction_pending(&request.key, &request.tags)
     {
         let copy = LocalCopy {
             value: result.value.clone(),
             fingerprint: request.fingerprint,
             is_stale: result.is_stale,
-            expires: proof.sent + life,
-            lease: proof.lease.clone(),
-            tags,
+            expires: watched.expires,
+            tags: watched.tags.clone(),
             counters: options.counters.clone(),
             value_bytes: (options.codec.footprint)(&result.value),
         };
-        engine.local.keep(&watch, copy);
+        engine.local.keep(&watched.key, copy);
     }
 }
 
 fn take(
     Call { engine, options, caller, .. }: &Call,
     request: &Request,
-    allows_lapsed: impl FnOnce(&Lease) -> bool,
+    allows_lapsed: bool,
 ) -> Option<SharedResult> {
     let wanted = Wanted {
         type_id: options.codec.type_id,
@@ -74,9 +67,10 @@ fn take(
         began: caller.began,
     };
     engine.local.read(&request.key, |copy| {
-        match copy.usable(wanted, request.tags.iter().filter_map(|tag| raw_key::tag_text(tag))) {
+        let tags = request.tags.iter().filter_map(|tag| raw_key::tag_text(tag));
+        match copy.usable(&engine.local.lease, wanted, tags) {
             Usable::Yes => {}
-            Usable::Lapsed(lease) if allows_lapsed(lease) => {}
+            Usable::Lapsed if allows_lapsed => {}
             _ => return None,
         }
         copy.count_hit(&options.counters);
@@ -84,6 +78,7 @@ fn take(
             value: copy.value.clone(),
             is_stale: copy.is_stale,
             good_before: caller.began,
+            watched: None,
         })
     })
 }

@@ -25,8 +25,11 @@ pub(super) async fn reject(
         return requests.iter_mut().for_each(|request| request.member = None);
     };
     let mut verdicts = filter.rules_out(engine, &members).await.into_iter();
+    let (generations, now) =
+        (engine.fleet.last_generations().unwrap_or_default(), engine.store.now());
     requests.retain_mut(|request| {
-        request.member.take_if(|_| verdicts.next() != Some(true));
+        let is_off = generations.is_off(request.names(), now);
+        request.member.take_if(|_| verdicts.next() != Some(true) || is_off);
         let is_rejected = request.member.is_some() && !engine.filter_samples.admits();
         if is_rejected {
             options.counters.count(Event::BloomRejection);

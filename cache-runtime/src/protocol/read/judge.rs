@@ -1,9 +1,9 @@
 //! Decides what the answer to a claim means to a reader. It has no effects.
 
-use super::call::{Call, OnExpiry, Request};
+use super::call::{Call, OnExpiry, Request, Versions};
 use crate::base::random::random;
 use crate::base::time::StoreTime;
-use crate::format::entry::{Entry, Stored, TagVersion};
+use crate::format::entry::{Entry, Stored};
 use crate::format::stamp::{Head, Stamp, head_of};
 use crate::local::AnyValue;
 use crate::protocol::lock::{Holder, Lock};
@@ -31,6 +31,8 @@ pub(super) enum Verdict {
     Replace(Replacement),
     /// The key or one of its tags holds another program's data.
     Foreign,
+    /// Reads of it skip the cache for now.
+    Off,
     Unanswered,
 }
 
@@ -44,7 +46,7 @@ pub(super) struct Replacement {
 
 pub(super) fn judge(
     outcome: &Outcome,
-    versions: &Result<Vec<TagVersion>, Unversioned>,
+    versions: &Result<Versions, Unversioned>,
     own: Lock,
     request: &Request,
     call: &Call,
@@ -55,6 +57,7 @@ pub(super) fn judge(
         Err(Unversioned::Marked { lone_write }) => {
             return Verdict::Marked { lone_write: *lone_write };
         }
+        Err(Unversioned::Off) => return Verdict::Off,
         Err(Unversioned::Foreign) => return Verdict::Foreign,
         Err(Unversioned::Unknown) => return Verdict::Unanswered,
     };
@@ -74,7 +77,12 @@ pub(super) fn judge(
         Entry::Mark { lone_write } => Verdict::Marked { lone_write },
         Entry::Value(stored) => {
             let is_same_call = stored.header.fingerprint == request.fingerprint
-                && request.tags.iter().zip(versions).all(|(tag, now)| stored.tags.has(tag, *now));
+                && versions.generations.admit(stored.header.generation, request.names())
+                && request
+                    .tags
+                    .iter()
+                    .zip(&versions.tags)
+                    .all(|(tag, now)| stored.tags.has(tag, *now));
             let verdict = is_same_call.then(|| judge_value(&stored, call, now)).flatten();
             verdict.unwrap_or_else(|| replace(stored.refresh.head(stored.stamp)))
         }

@@ -16,11 +16,10 @@ use std::time::Duration;
 
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::call::{Call, OnExpiry, Proof, Request};
+use super::call::{Call, OnExpiry, Proof, Request, Versions};
 use super::copies;
 use super::judge::{Replacement, Verdict, judge};
 use crate::base::time::{Instant, StoreTime};
-use crate::format::entry::TagVersion;
 use crate::format::raw_key::RawKey;
 use crate::format::stamp::{Head, Kind, Stamp};
 use crate::local::AnyValue;
@@ -75,7 +74,7 @@ enum State {
     Replacing {
         lock: LockGuard,
         seen: Head,
-        versions: Vec<TagVersion>,
+        versions: Versions,
         purpose: Purpose,
         loads_anyway: bool,
     },
@@ -90,9 +89,9 @@ enum State {
 pub(super) enum Fence {
     /// Nothing does.
     None,
-    /// That this is still at the key, and the tags still have these versions. Without `lock`, the
+    /// That this is still at the key, and the versions are still these. Without `lock`, the
     /// stamp is that of another caller's lock.
-    Stamp { stamp: Stamp, versions: Vec<TagVersion>, lock: Option<LockGuard> },
+    Stamp { stamp: Stamp, versions: Versions, lock: Option<LockGuard> },
 }
 
 /// Who is waiting for a load.
@@ -285,10 +284,11 @@ impl Transition<'_> {
     }
 
     fn claim(&self, flight: FlightGuard, loads_anyway: bool) -> State {
-        if !flight.trusts_store() {
+        let Call { engine, caller, .. } = self.call;
+        if !flight.trusts_store() || engine.fleet.is_off(self.request.names(), caller.began) {
             return Self::load_unstored(flight);
         }
-        let lock = Lock::new(Kind::Lock, Holder::new(self.call.caller.holds_connection));
+        let lock = Lock::new(Kind::Lock, Holder::new(caller.holds_connection));
         State::Claiming { lock: self.guard(lock), flight, loads_anyway }
     }
 
@@ -300,15 +300,15 @@ impl Transition<'_> {
         Answer { outcome, watch }: Answer,
         proof: &Proof,
     ) -> State {
-        let versions = proof.tags.versions(&self.request.tags);
+        let versions = proof.versions(self.request);
         let verdict = judge(&outcome, &versions, lock.lock, self.request, self.call, proof.now);
-        let versions = versions.unwrap_or_default();
+        let versions = || versions.unwrap_or_default();
         match (&verdict, outcome) {
             (Verdict::Won, _) => {
                 if self.history.has_waited {
                     flight.meet_no_lock();
                 }
-                return Self::load(lock, versions, Purpose::Answer { flight, stale: None });
+                return Self::load(lock, versions(), Purpose::Answer { flight, stale: None });
             }
             // The claim took the lock, or may have, but a tag stands in the way.
             (_, Outcome::Applied | Outcome::Failed(_)) => drop(lock),
@@ -316,6 +316,7 @@ impl Transition<'_> {
         }
         match verdict {
             Verdict::Won | Verdict::Unanswered => self.do_without_store(flight),
+            Verdict::Off => Self::load_unstored(flight),
             Verdict::Foreign => self.leave_foreign_key(flight),
             Verdict::Serve { value, is_stale, until } => {
                 self.serve(flight, value, is_stale, proof.now.until(until), watch, proof)
@@ -335,7 +336,7 @@ impl Transition<'_> {
                         Blocked::LoadAnyway { is_overdue } => self.warn_if(is_overdue),
                     }
                 }
-                let fence = Fence::Stamp { stamp, versions, lock: None };
+                let fence = Fence::Stamp { stamp, versions: versions(), lock: None };
                 State::Loading { fence, purpose: Purpose::Answer { flight, stale } }
             }
             Verdict::Replace(Replacement { seen, lock, stale: Some((stale, kept_until)) })
@@ -348,7 +349,13 @@ impl Transition<'_> {
                     return self.serve(flight, stale, true, life.min(REFRESH_RETRY), watch, proof);
                 }
                 // The waiters need not learn who refreshes.
-                flight.publish(proof.result(stale.clone(), true, life));
+                flight.publish(proof.result(
+                    (self.call, self.request),
+                    stale.clone(),
+                    true,
+                    life,
+                    watch,
+                ));
                 // Nobody waits for a refresh, so nobody would overtake a hung one. Its lock lapses instead.
                 let (renewals, wait) = (&self.call.engine.renewals, self.call.caller.wait);
                 let lock = LockGuard::new(
@@ -360,12 +367,18 @@ impl Transition<'_> {
                     wait,
                 );
                 let purpose = Purpose::Refresh { stale, permit };
-                State::Replacing { lock, seen, versions, purpose, loads_anyway }
+                State::Replacing { lock, seen, versions: versions(), purpose, loads_anyway }
             }
             Verdict::Replace(Replacement { seen, lock, stale }) => {
                 flight.meet_no_lock();
                 let purpose = Purpose::Answer { flight, stale: stale.map(|(value, _)| value) };
-                State::Replacing { lock: self.guard(lock), seen, versions, purpose, loads_anyway }
+                State::Replacing {
+                    lock: self.guard(lock),
+                    seen,
+                    versions: versions(),
+                    purpose,
+                    loads_anyway,
+                }
             }
         }
     }
@@ -428,8 +441,8 @@ impl Transition<'_> {
     ) -> State {
         let event = if is_stale { stats::Event::StaleHit } else { stats::Event::RedisHit };
         self.call.options.counters.count_hit(event, value.is_empty);
-        let result = proof.result(value, is_stale, life);
-        copies::keep(self.call, self.request, &result, life, watch, proof);
+        let result = proof.result((self.call, self.request), value, is_stale, life, watch);
+        copies::keep(self.call, self.request, &result);
         Self::done(flight, result)
     }
 
@@ -458,7 +471,7 @@ impl Transition<'_> {
         State::Blocked { flight, until, watches }
     }
 
-    fn load(lock: LockGuard, versions: Vec<TagVersion>, purpose: Purpose) -> State {
+    fn load(lock: LockGuard, versions: Versions, purpose: Purpose) -> State {
         State::Loading {
             fence: Fence::Stamp { stamp: lock.lock.stamp, versions, lock: Some(lock) },
             purpose,

@@ -14,11 +14,11 @@ use super::key_state::{Fence, LoadingKey, Purpose};
 use super::pending_store::PendingStore;
 use crate::base::time::Instant;
 use crate::format::entry::Draft;
+use crate::format::notice::{Name, Names};
 use crate::local::AnyValue;
-use crate::protocol::context::{Context, StoredBody};
+use crate::protocol::context::Context;
 use crate::protocol::engine::Engine;
 use crate::stats::{Counters, Event};
-use crate::store::Lease;
 
 /// A hung background refresh is dropped after this, or after a longer `wait`.
 const REFRESH_LIMIT: Duration = Duration::from_mins(1);
@@ -37,8 +37,6 @@ pub(crate) struct Loaded {
 /// that the futures of annotated functions are small.
 pub(crate) struct Load {
     keys: SmallVec<[LoadingKey; 1]>,
-    /// That of the connection which took the locks.
-    pub(super) lease: Option<Arc<Lease>>,
     /// When the body began.
     began: Instant,
     /// In a task of its own, and so not under the caller's waker.
@@ -55,7 +53,6 @@ impl Load {
     pub(super) fn add(load: &mut Option<Box<Self>>, key: LoadingKey, call: &Arc<Call>) {
         let new = || Self {
             keys: SmallVec::new(),
-            lease: None,
             began: Instant::now(),
             is_background: false,
             call: call.clone(),
@@ -83,6 +80,8 @@ impl Load {
             (PendingStore::new(&call, self.began), Vec::new());
         let permit = self.keys.first().and_then(LoadingKey::refresh_permit);
         let mut awaits_reply = call.options.is_forced;
+        let forced = self.keys.iter().filter(|_| call.options.is_forced);
+        let forced: Names = forced.map(|key| Name::Key(&key.request.key)).collect();
         for key in self.keys.drain(..) {
             let request = &key.request;
             let loaded = prepare(request.index, &call.engine, &call.options.counters);
@@ -93,7 +92,14 @@ impl Load {
         let is_background = self.is_background;
         async move {
             let sent = pin!(async {
-                if awaits_reply { _ = pending.send().await } else { pending.send_unawaited().await }
+                if awaits_reply {
+                    _ = pending.send().await
+                } else {
+                    pending.send_unawaited().await
+                }
+                if call.options.is_forced {
+                    _ = call.engine.fleet.post(forced).await;
+                }
             });
             if is_background {
                 sent.await;
@@ -157,9 +163,6 @@ impl Load {
         self.began = Instant::now();
         self.keys.iter().for_each(|_| self.call.options.counters.count(Event::Load));
         context.add_busy(self.keys.iter().map(|key| key.request.key.clone()).collect());
-        if self.keys.iter().any(|key| matches!(key.fence, Fence::Stamp { .. })) {
-            context.stored_body = Some(StoredBody { began: self.began, lease: self.lease.take() });
-        }
         context
     }
 

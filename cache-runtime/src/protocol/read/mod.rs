@@ -29,7 +29,7 @@ use super::engine::Engine;
 use super::tags::Tags;
 use crate::base::random::random;
 use crate::base::time::Instant;
-use crate::store::{Lease, Reply, Steps, StoreError};
+use crate::store::{Mode, Reply, Steps, StoreError};
 
 /// A larger batch takes several round trips, so that no lock is taken long before its reply is read.
 const KEYS_PER_LOOKUP: usize = 4096;
@@ -52,13 +52,13 @@ type Keys = SmallVec<[KeyRead; 1]>;
 pub(crate) struct Read {
     /// The keys that have not had their first turn.
     requests: Vec<Request>,
-    /// That of a local copy which a heartbeat may make current.
-    pub(crate) lapsed_lease: Option<Arc<Lease>>,
+    /// A renewal of the lease may make a local copy current.
+    pub(crate) has_lapsed_copy: bool,
     /// The keys whose move it is.
     ready: VecDeque<KeyRead>,
     /// The keys that wait for another caller, a lock or a write.
     waiting: Vec<KeyRead>,
-    /// A heartbeat has used up this call's `timeout`, so it does not ask the store again.
+    /// That renewal has used up this call's `timeout`, so it does not ask the store again.
     is_store_silent: bool,
     asks_for_pushes: bool,
     retry: Option<Box<Retry>>,
@@ -85,7 +85,7 @@ impl Read {
     pub(crate) fn new(engine: Arc<Engine>, options: Options, caller: Arc<Caller>) -> Self {
         Self {
             requests: Vec::new(),
-            lapsed_lease: None,
+            has_lapsed_copy: false,
             ready: VecDeque::new(),
             waiting: Vec::new(),
             is_store_silent: false,
@@ -117,8 +117,8 @@ impl Read {
         // Local copies and the Bloom filter may answer a key before it takes part in a flight.
         let mut requests = std::mem::take(&mut self.requests);
         call.key_count.fetch_add(requests.len(), Ordering::Relaxed);
-        if let Some(lease) = self.lapsed_lease.take() {
-            let revived = copies::revive(&call, lease, &mut requests, &mut progress.found);
+        if std::mem::take(&mut self.has_lapsed_copy) {
+            let revived = copies::revive(&call, &mut requests, &mut progress.found);
             self.is_store_silent = Box::pin(revived).await.is_err();
         }
         if let Some(filter) = call.options.filter {
@@ -128,7 +128,7 @@ impl Read {
         let mut requests = requests.into_iter();
         self.ready.extend(self.waiting.drain(..));
 
-        let (mut missed_by_filter, mut lease) = (Vec::new(), None);
+        let mut missed_by_filter = Vec::new();
         loop {
             // Each key moves as far as it can without the store.
             let (mut asking, mut steps) = (Keys::new(), Steps::new());
@@ -155,7 +155,7 @@ impl Read {
             }
 
             if !asking.is_empty() {
-                lease = self.look_up(asking, steps).await;
+                self.look_up(asking, steps).await;
             } else if progress.load.is_none()
                 && progress.refresh.is_none()
                 && !self.waiting.is_empty()
@@ -171,31 +171,28 @@ impl Read {
 
         // While the body runs, others lead the keys that this read is only waiting for.
         self.ready.extend(self.waiting.drain(..).map(|key| key.on(Event::StepAside, &call)));
-        for load in progress.load.iter_mut().chain(&mut progress.refresh) {
-            load.lease.clone_from(&lease);
-        }
         filter::audit(&call, missed_by_filter).await;
         progress
     }
 
-    /// One round trip, which reads or locks each key and reads its tags. Returns the connection's lease.
-    async fn look_up(&mut self, keys: Keys, mut steps: Steps) -> Option<Arc<Lease>> {
+    /// One round trip, which reads or locks each key and reads its tags.
+    async fn look_up(&mut self, keys: Keys, mut steps: Steps) {
         let Call { engine, options, .. } = &*self.call;
         let mut tags = Tags::new(keys.iter().flat_map(KeyRead::tags_to_read));
         steps.extend(tags.claims(engine.store.now(), options.tag_life, self.asks_for_pushes));
-        let Reply { mut answers, sent, lease, is_unsent } = if self.is_store_silent {
-            Reply::unsent(steps.len(), &StoreError::timed_out())
-        } else {
-            engine.store.run(steps).await
-        };
+        let (Reply { mut answers, sent, has_pushes, is_unsent }, generations) =
+            if self.is_store_silent {
+                (Reply::unsent(steps.len(), &StoreError::timed_out()), None)
+            } else {
+                engine.fleet.read(steps).await
+            };
         tags.establish(answers.drain(keys.len()..), &*engine.store).await;
 
-        let proof = Proof { sent, lease, tags, now: engine.store.now() };
+        let proof = Proof { sent, has_pushes, generations, tags, now: engine.store.now() };
         for (key, answer) in keys.into_iter().zip(answers).rev() {
             let key = key.on(Event::Answer { answer, is_unsent, proof: &proof }, &self.call);
             self.ready.push_front(key);
         }
-        proof.lease
     }
 
     /// Sleeps until some waiting key may have changed. Returns whether it is time to ask the store
@@ -207,7 +204,8 @@ impl Read {
             if !std::mem::replace(&mut self.asks_for_pushes, true) {
                 return true;
             }
-            let policy = if watches.is_empty() { BACKOFF } else { BACKOFF_WITH_PUSHES };
+            let is_pushed = !watches.is_empty() && engine.store.mode() != Mode::Polling;
+            let policy = if is_pushed { BACKOFF_WITH_PUSHES } else { BACKOFF };
             let new_retry =
                 || Box::new(Retry { backoff: policy.with_jitter_seed(random()).build(), at: None });
             let Retry { backoff, at } = &mut **self.retry.get_or_insert_with(new_retry);

@@ -6,14 +6,15 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use smallvec::SmallVec;
 
-use super::call::{Call, Proof, Request};
+use super::call::{Call, Proof, Request, Versions};
 use super::copies;
 use super::key_state::{Fence, LoadingKey, Purpose};
 use super::load::Loaded;
-use crate::base::time::{Instant, WINDOW};
-use crate::format::entry::{Header, TagVersion};
+use crate::base::time::Instant;
+use crate::format::entry::Header;
 use crate::local::AnyValue;
 use crate::protocol::background::LockGuard;
+use crate::protocol::fleet::ReadsRecord;
 use crate::protocol::flight::{FlightGuard, SharedResult};
 use crate::protocol::tags::{self, Tags};
 use crate::stats::Event;
@@ -34,7 +35,7 @@ struct PendingKey {
     request: Request,
     lock: Option<LockGuard>,
     flight: Option<FlightGuard>,
-    versions: Vec<TagVersion>,
+    versions: Versions,
     value: AnyValue,
     origin: Origin,
 }
@@ -74,13 +75,14 @@ impl PendingStore {
             (Fence::Stamp { stamp, versions, lock }, Some(draft)) => {
                 self.tag_extensions.extend(tags::extensions(
                     &request.tags,
-                    &versions,
+                    &versions.tags,
                     draft.life,
                     now,
                 ));
                 let life = draft.life.kept;
-                let header = Header { fingerprint: request.fingerprint, generation: 0 };
-                let bytes = draft.seal(now, header, &request.tags, &versions);
+                let generation = versions.generations.of(request.names());
+                let header = Header { fingerprint: request.fingerprint, generation };
+                let bytes = draft.seal(now, header, &request.tags, &versions.tags);
                 (stamp, versions, lock, Change::Set { bytes, life })
             }
             // An old value goes too: the body no longer gives it.
@@ -128,25 +130,34 @@ impl PendingStore {
 
     /// Returns the expired value that the store turned out still to hold, if any.
     pub(super) async fn send(mut self) -> Option<AnyValue> {
-        let steps = self.take_steps();
+        if self.keys.is_empty() {
+            return None;
+        }
+        let (steps, reads_record) = self.take_steps();
         let reply = self.call.engine.store.run(steps).await;
-        self.confirm(reply)
+        self.confirm(reply, reads_record)
     }
 
     /// Returns once the steps have left the process. A task of the cache deals with the reply.
     pub(super) async fn send_unawaited(mut self) {
-        let (steps, engine) = (self.take_steps(), self.call.engine.clone());
+        if self.keys.is_empty() {
+            return;
+        }
+        let ((steps, reads_record), engine) = (self.take_steps(), self.call.engine.clone());
         let mut reply = engine.store.submit(steps).await;
         if let Some(reply) = (&mut reply).now_or_never() {
-            self.confirm(reply);
+            self.confirm(reply, reads_record);
         } else if let Some(runtime) = engine.store.runtime() {
             // A caller that comes now does better to ask the store, behind these steps.
             self.keys.iter_mut().for_each(|key| _ = key.flight.take_if(|flight| flight.is_alone()));
-            engine.tasks.spawn_store(&runtime, reply.map(|reply| _ = self.confirm(reply)));
+            engine.tasks.spawn_store(
+                &runtime,
+                reply.map(move |reply| _ = self.confirm(reply, reads_record)),
+            );
         }
     }
 
-    fn take_steps(&mut self) -> Steps {
+    fn take_steps(&mut self) -> (Steps, ReadsRecord) {
         let (mut steps, mut extensions) =
             (std::mem::take(&mut self.steps), std::mem::take(&mut self.tag_extensions));
         let track = steps.iter().any(|step| step.track);
@@ -154,13 +165,17 @@ impl PendingStore {
         extensions.dedup_by(|a, b| a.key == b.key);
         self.tags = Tags::new(self.keys.iter().flat_map(|key| &key.request.tags));
         steps.extend(extensions.into_iter().chain(self.tags.reads(track)));
-        steps
+        let reads_record = self.call.engine.fleet.add_record_step(&mut steps);
+        (steps, reads_record)
     }
 
-    fn confirm(mut self, Reply { mut answers, sent, lease, .. }: Reply) -> Option<AnyValue> {
+    fn confirm(mut self, mut reply: Reply, reads_record: ReadsRecord) -> Option<AnyValue> {
+        let generations = self.call.engine.fleet.generations_for(&mut reply, reads_record);
+        let Reply { mut answers, sent, has_pushes, .. } = reply;
         let mut tags = std::mem::take(&mut self.tags);
         tags.read(answers.drain(answers.len() - tags.len()..));
-        let proof = Proof { sent, lease, tags, now: self.call.engine.store.now() };
+        let proof =
+            Proof { sent, has_pushes, generations, tags, now: self.call.engine.store.now() };
         let keys = std::mem::take(&mut self.keys).into_iter().zip(answers);
         keys.fold(None, |stale, (key, answer)| self.confirm_key(key, answer, &proof).or(stale))
     }
@@ -175,20 +190,23 @@ impl PendingStore {
             lock.forget();
         }
         let was_not_evicted = answer.outcome == Outcome::Applied
-            && (proof.tags.versions(&request.tags)).is_ok_and(|now| {
-                versions.iter().zip(now).all(|(then, now)| then.stamp == now.stamp)
+            && proof.versions(&request).is_ok_and(|now| {
+                let generation = |of: &Versions| of.generations.of(request.names());
+                generation(&now) == generation(&versions)
+                    && versions.tags.iter().zip(now.tags).all(|(then, now)| then.stamp == now.stamp)
             });
+        let asked = (&*self.call, &request);
         let (result, stale) = match (origin, was_not_evicted) {
             (Origin::Loaded { fresh }, true) => {
-                let result = proof.result(value, false, fresh);
-                copies::keep(&self.call, &request, &result, fresh, answer.watch, proof);
+                let result = proof.result(asked, value, false, fresh, answer.watch);
+                copies::keep(&self.call, &request, &result);
                 // Under `refresh(..)` a caller wants a load that began after it did.
                 (if options.is_forced { self.unconfirmed(result.value) } else { result }, None)
             }
             (Origin::Loaded { .. }, false) => (self.unconfirmed(value), None),
             (Origin::Expired, true) => {
                 options.counters.count(Event::StaleHit);
-                (proof.result(value.clone(), true, WINDOW), Some(value))
+                (proof.result(asked, value.clone(), true, Duration::ZERO, None), Some(value))
             }
             (Origin::Expired, false) => {
                 flight?.fail();
@@ -203,6 +221,6 @@ impl PendingStore {
 
     /// A value that the store has not confirmed suits only the calls that began before its load.
     fn unconfirmed(&self, value: AnyValue) -> SharedResult {
-        SharedResult { value, is_stale: false, good_before: self.load_began }
+        SharedResult { value, is_stale: false, good_before: self.load_began, watched: None }
     }
 }

@@ -89,9 +89,11 @@ impl Write {
         self.unfinished.targets.iter().filter_map(Target::key)
     }
 
-    /// Lets the write end in [`fail_unawaited`](Self::fail_unawaited).
-    pub(crate) async fn wait_out_window(&self) {
-        self.marks.wait_out_window().await;
+    /// Lets the write end in [`fail_unawaited`](Self::fail_unawaited). A transaction waits at its end.
+    pub(crate) async fn await_answers(&self) {
+        if self.unfinished.scope.transaction.is_none() {
+            self.marks.await_answers().await;
+        }
     }
 
     /// The body has returned. `late` are the targets that only its result names. What the store does
@@ -186,7 +188,10 @@ impl Unfinished {
 impl Drop for Unfinished {
     fn drop(&mut self) {
         // The body may have inserted a row whose id nobody will learn, and the filter would hide it.
-        let doubts = self.blind_filters.iter().map(|filter| FilterUpdate { filter, member: None });
+        let doubts = self
+            .blind_filters
+            .iter()
+            .map(|filter| FilterUpdate { filter: (*filter).into(), member: None });
         let doubts: Vec<_> = doubts.map(Target::Filter).collect();
         self.targets.extend_from_slice(&doubts);
         self.unconfirmed.extend(doubts);

@@ -1,8 +1,10 @@
 //! No stale read and no hidden row: from some moment on, every call must see a commit.
 
-use super::{Findings, LOCK_TTL, Promise, RETRY, WINDOW};
+use super::{COPY_LIFE_WITHOUT_PUSHES, Findings, LEASE, LOCK_TTL, PAUSE, Promise, RETRY};
+use crate::format::raw_key::RECORD;
 use crate::simulation::history::{
-    Commit, Ending, History, LoadRecord, Moment, ReadRecord, Span, TroubleKind, WriteRecord,
+    Commit, Ending, History, LoadRecord, Moment, ReadRecord, Replacement, Span, TroubleKind,
+    WriteRecord,
 };
 use crate::simulation::schema::{Millis, Table, Template, Writer};
 
@@ -32,6 +34,8 @@ pub(super) fn check(history: &History, findings: &mut Findings) {
                 && (read.template != Template::Derived || read.span.from > due.for_derived)
                 && write.writer.table() == table
                 && !may_share_older_load(history, read, write)
+                && !may_meet_undone_eviction(history, read, write)
+                && !may_miss_clear(history, read, write)
         };
         let mut due = commits.iter().filter(is_due).peekable();
         findings.reads_after_writes += u64::from(due.peek().is_some());
@@ -51,8 +55,15 @@ fn due(history: &History, write: &WriteRecord, commit: Commit) -> Due {
         return everywhere(Moment::NEVER);
     }
     if was_marked(history, write, commit) {
-        // A cancelled write has not waited for the local copies to go.
-        let ended = if write.ending == Ending::Cancelled { ended.plus(WINDOW) } else { ended };
+        // A cancelled write has not waited for the answers. Its notice may not even have left, and
+        // then only a push or a short life ends the copies.
+        let ended = match write.ending == Ending::Cancelled || write.was_queued {
+            true if history.may_lack_answers(write.span.extended(history.notice_time())) => {
+                ended.plus(COPY_LIFE_WITHOUT_PUSHES)
+            }
+            true => ended.plus(history.notice_time()),
+            false => ended,
+        };
         return everywhere(ended.max(commit.at));
     }
     let due = if commit.at < ended && !commit.follows_error && evicts_before_it_returns(write) {
@@ -80,13 +91,14 @@ fn due(history: &History, write: &WriteRecord, commit: Commit) -> Due {
 /// What happens t after a write has ended is evicted within a second, or within 3t.
 fn next_repeat(history: &History, write: &WriteRecord, after: Moment) -> Moment {
     let delay = (3 * after.since(write.span.to).min(LAST_COVERED)).max(1000);
-    recovery(history, write, write.span.to.max(after).plus(delay + 2 * history.eviction_time()))
+    let due = write.span.to.max(after).plus(delay + 2 * history.eviction_time());
+    recovery(history, write, history.with_missing_answers(Span { to: due, ..write.span }, 4).to)
 }
 
 /// The cache never learned which row it was. Only a cancellation puts a filter in doubt.
 fn is_unreported(write: &WriteRecord) -> bool {
     match write.writer {
-        Writer::EvictByHand => write.own_ending != Ending::Succeeded,
+        Writer::EvictByHand | Writer::ClearByHand => write.own_ending != Ending::Succeeded,
         Writer::InsertReturning => write.own_ending == Ending::Failed,
         _ => false,
     }
@@ -99,11 +111,33 @@ fn may_share_older_load(history: &History, read: &ReadRecord, write: &WriteRecor
         load.template == read.template
             && load.ids.contains(&write.id)
             && write.commit.is_some_and(|commit| load.span.from < commit.at)
-            && read.span.from < load.span.to.plus(WINDOW)
+            && read.span.from < load.span.to.plus(history.round_trips(1))
     };
     write.writer == Writer::InsertReturning
         && write.own_ending == Ending::Cancelled
         && history.loads.iter().any(is_older)
+}
+
+/// A failover has undone the eviction, and the writer cannot reach Redis in time to repeat it.
+fn may_meet_undone_eviction(history: &History, read: &ReadRecord, write: &WriteRecord) -> bool {
+    history.replacements.iter().any(|Replacement { lost, is_failover }| {
+        let trouble = history.troubles.iter().filter(|it| it.process == write.caller.process);
+        let away = trouble.fold(lost.to, |until, it| {
+            if it.span.from <= until.plus(PAUSE) { until.max(it.span.to) } else { until }
+        });
+        *is_failover
+            && write.span.from < lost.to
+            && away > lost.to.plus(PAUSE - 400)
+            && (lost.to..away.plus(RETRY)).contains(&read.span.to.min(read.span.from.max(lost.to)))
+    })
+}
+
+/// A reader that reaches its key but not the record goes by the generations that it last saw.
+fn may_miss_clear(history: &History, read: &ReadRecord, write: &WriteRecord) -> bool {
+    let record = [RECORD.into()];
+    let mut failures = history.failed_steps(&record);
+    write.writer == Writer::ClearByHand
+        && failures.any(|it| it.process == read.caller.process && it.span.overlaps(read.span))
 }
 
 /// Whether the write's marks must have stood from before its body until its commit.
@@ -144,7 +178,7 @@ fn evicts_before_it_returns(write: &WriteRecord) -> bool {
 /// Puts `due` off for as long as the writer cannot reach the write's keys. After a crash that is
 /// for ever.
 fn recovery(history: &History, write: &WriteRecord, mut due: Moment) -> Moment {
-    let keys = write.writer.keys(write.id);
+    let keys = [write.writer.keys(write.id), vec![RECORD.into()]].concat();
     let troubles = history.troubles.iter().filter(|trouble| {
         let is_of_link = matches!(trouble.kind, TroubleKind::Stalled | TroubleKind::Disconnected);
         trouble.process == write.caller.process && (is_of_link || trouble.is_failed_step(&keys))
@@ -153,7 +187,7 @@ fn recovery(history: &History, write: &WriteRecord, mut due: Moment) -> Moment {
     spans.sort_by_key(|span| span.from);
     for span in spans {
         if span.overlaps(Span { to: due, ..write.span }) {
-            due = due.max(span.to.plus(RETRY + 2 * history.eviction_time()));
+            due = due.max(span.to.plus(RETRY + 2 * (history.eviction_time() + LEASE)));
         }
     }
     due

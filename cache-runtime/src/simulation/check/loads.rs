@@ -1,7 +1,7 @@
 //! One load: while the value of one load is on its way or fresh, no other load of that entry begins.
 
-use super::{Findings, LOCK_TTL, Promise, RETRY, TIMEOUT, WAIT};
-use crate::format::raw_key::RawKey;
+use super::{Findings, LEASE, LOCK_TTL, PAUSE, Promise, RETRY, TIMEOUT, WAIT};
+use crate::format::raw_key::{RECORD, RawKey};
 use crate::simulation::history::{
     Ending, History, LoadRecord, ReadMode, ReadRecord, Span, TroubleKind,
 };
@@ -94,7 +94,8 @@ impl<'a> Entry<'a> {
         });
         let marks = history.marks.iter().filter(|(key, _)| self.keys.contains(key));
         let spans = writes.chain(marks.map(|(_, at)| Span { from: *at, to: *at }));
-        spans.map(|span| history.with_stalls(span.extended(history.eviction_time())))
+        let spans = spans.map(|span| span.extended(history.eviction_time()));
+        spans.map(|span| history.with_stalls(history.with_missing_answers(span, 2)))
     }
 
     /// While Redis is not up for the key. A step that failed may have left a mark, or a queued
@@ -106,16 +107,27 @@ impl<'a> Entry<'a> {
         let is_cut_off = |read: &&&ReadRecord| {
             let mut own = history.troubles.iter().filter(|it| it.process == read.caller.process);
             own.any(|trouble| match trouble.kind {
-                TroubleKind::Disconnected => trouble.span.extended(RETRY).overlaps(read.span),
-                // It may have waited for a heartbeat, and so have sent no step of its own.
+                TroubleKind::Disconnected => {
+                    trouble.span.extended(RETRY + PAUSE).overlaps(read.span)
+                }
+                // It may have waited for a renewal, and so have sent no step of its own.
                 TroubleKind::Stalled => {
                     trouble.span.overlaps(read.span) && read.span.length() >= TIMEOUT
                 }
-                TroubleKind::Refused(_) | TroubleKind::StepFailed(_) => false,
+                TroubleKind::StepFailed(ref key) if **key == *RECORD => {
+                    history.with_stalls(trouble.span.extended(RETRY + PAUSE)).overlaps(read.span)
+                }
+                _ => false,
             })
         };
         let in_outage = self.reads.iter().filter(is_cut_off).map(|read| read.span);
-        dropped.map(|(_, at)| Span { from: *at, to: *at }).chain(failed).chain(in_outage)
+        // Until its lease ends, a process may still store under the old generation.
+        let cleared = history.generations.iter().map(|at| Span { from: *at, to: at.plus(LEASE) });
+        // A mark or a lock may be back, and every process pauses once the first has reconnected.
+        let replaced =
+            history.replacements.iter().map(|it| self.until_lapsed(it.lost).extended(2 * PAUSE));
+        let dropped = dropped.map(|(_, at)| Span { from: *at, to: *at });
+        dropped.chain(failed).chain(in_outage).chain(cleared).chain(replaced)
     }
 
     /// A writer that could not leave stays in its slot until that lapses, which a long write, or

@@ -10,7 +10,10 @@ use super::schema::Millis;
 use crate::format::raw_key::RawKey;
 
 // What the manual says of the default settings. They are not taken from the code that is judged.
-const WINDOW: Millis = 5;
+const LEASE: Millis = 250;
+/// How long reads may skip the cache after an outage.
+const PAUSE: Millis = 2_000;
+const COPY_LIFE_WITHOUT_PUSHES: Millis = 1_000;
 const TIMEOUT: Millis = 250;
 const LOCK_TTL: Millis = 3_000;
 const WAIT: Millis = 10_000;
@@ -74,7 +77,27 @@ impl History {
 
     /// The longest that an eviction takes on a healthy link, if it loses its mark once.
     fn eviction_time(&self) -> Millis {
-        self.round_trips(4) + 2 * WINDOW
+        self.round_trips(4) + 2 * self.notice_time()
+    }
+
+    /// The longest from the marks to the last answer on healthy links. The notice may have to wait
+    /// for an update of the record that is on its way.
+    fn notice_time(&self) -> Millis {
+        self.round_trips(3)
+    }
+
+    /// Whether a notice in this span may have to wait for a lease to end.
+    fn may_lack_answers(&self, span: Span) -> bool {
+        let was_recent =
+            |cause: Span| cause.extended(2 * LEASE + self.round_trips(4)).overlaps(span);
+        self.troubles.iter().any(|trouble| was_recent(trouble.span))
+            || self.generations.iter().any(|at| was_recent(Span { from: *at, to: *at }))
+    }
+
+    /// The span, made longer by what so many notices may have to wait for.
+    fn with_missing_answers(&self, span: Span, notices: u64) -> Span {
+        let longer = span.extended(notices * (LEASE + 1));
+        if self.may_lack_answers(self.with_stalls(span)) { longer } else { span }
     }
 
     /// The span, made longer by each stall that it meets.
@@ -91,6 +114,7 @@ impl History {
 
     fn has_dropped(&self, keys: &[RawKey], span: Span) -> bool {
         self.dropped_keys.iter().any(|(key, at)| span.contains(*at) && keys.contains(key))
+            || self.replacements.iter().any(|replacement| span.contains(replacement.lost.to))
     }
 
     fn park_of(&self, caller: Caller) -> Option<Span> {

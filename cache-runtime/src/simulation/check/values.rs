@@ -40,7 +40,8 @@ fn check_row(
         Err((Promise::HitEqualsLoad, "a transaction does not see its own write"))
     } else if read.mode == ReadMode::Refresh && load.span.from < read.span.from {
         Err((Promise::HitEqualsLoad, "`refresh(..)` gave a value from before it"))
-    } else if age > read.template.ttl() + super::WINDOW && !read.template.serves_expired() {
+    } else if age > read.template.ttl() + history.round_trips(2) && !read.template.serves_expired()
+    {
         Err((Promise::HitEqualsLoad, "the value has expired"))
     } else {
         Ok(())

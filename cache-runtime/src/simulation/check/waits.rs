@@ -1,8 +1,10 @@
 //! Bounded waits: a call is never idle for long, unless a query that it needs is running.
 
-use super::{Findings, LOCK_TTL, Promise, TIMEOUT, WAIT};
+use super::{Findings, LEASE, LOCK_TTL, Promise, TIMEOUT, WAIT};
 use crate::format::raw_key::{self, RawKey};
-use crate::simulation::history::{History, LoadRecord, Moment, ReadRecord, Span, TroubleKind};
+use crate::simulation::history::{
+    History, LoadRecord, Moment, ReadMode, ReadRecord, Span, TroubleKind,
+};
 use crate::simulation::schema::{FILTER, Millis, Table};
 
 /// For a write's mark, for one poll of a lock, and for the check of a sampled id.
@@ -26,7 +28,8 @@ pub(super) fn check(history: &History, findings: &mut Findings) {
         // A write inside another doubles the round trips. None of them takes over `timeout`.
         let healthy = Span { to: write.span.from, ..write.span }
             .extended(query_time + 2 * history.eviction_time() + history.round_trips(2));
-        let due = history.with_stalls(healthy).to.min(healthy.to.plus(10 * TIMEOUT));
+        let healthy = history.with_missing_answers(healthy, 4);
+        let due = history.with_stalls(healthy).to.min(healthy.to.plus(14 * TIMEOUT));
         if write.span.to > due && history.park_of(write.caller).is_none() {
             findings.add(Promise::BoundedWaits, format!("not done by {due:?}: {write:?}"));
         }
@@ -90,7 +93,8 @@ fn allowance(history: &History, read: &ReadRecord, idle: Span) -> Millis {
 
     // A lock whose release was lost stays until it lapses, and is then found by a slow poll.
     let is_stranded =
-        history.failed_steps(&keys).any(|step| step.span.extended(LOCK_TTL).overlaps(idle));
+        history.failed_steps(&keys).any(|step| step.span.extended(LOCK_TTL).overlaps(idle))
+            || history.replacements.iter().any(|it| it.lost.extended(LOCK_TTL).overlaps(idle));
     let has_parked =
         history.parks.iter().any(|(_, park)| park.extended(PARKED_WAIT).overlaps(idle));
     let stalls = history.troubles.iter().filter(|it| it.kind == TroubleKind::Stalled);
@@ -98,6 +102,11 @@ fn allowance(history: &History, read: &ReadRecord, idle: Span) -> Millis {
     SHORT_WAITS
         + history.round_trips(10)
         + if is_stranded { LOCK_TTL + TIMEOUT } else { 0 }
+        + if read.mode == ReadMode::Refresh && history.may_lack_answers(idle) {
+            2 * LEASE
+        } else {
+            0
+        }
         + if has_parked { PARKED_WAIT } else { 0 }
         + stalled.sum::<Millis>().min(LOCK_TTL + 6 * TIMEOUT)
 }

@@ -61,7 +61,7 @@ pub(super) fn plan(steps: &[&Step], many_keys: bool) -> Vec<Command> {
         let (kind, track) = (Kind::of(step), is_tracked(step));
         let takes = |command: &Command| {
             (command.kind, command.track) == (kind, track)
-                && (kind != Kind::FilterTest || steps[command.indexes[0]].key == step.key)
+                && (kind != Kind::FilterTest || tested(steps[command.indexes[0]]) == tested(step))
         };
         if many_keys && steps.len() > 1 {
             let last = last_with_key.entry(&step.key).or_insert(0);
@@ -84,7 +84,7 @@ impl Kind {
             Action::Get | Action::Claim { .. } => Self::Lookup,
             Action::Swap { .. } => Self::Swap,
             Action::Mark { .. } => Self::Mark,
-            Action::Filter(FilterAction::Test(_)) => Self::FilterTest,
+            Action::Filter(FilterAction::Test { .. }) => Self::FilterTest,
             Action::Filter(_) => Self::FilterWrite,
         }
     }
@@ -95,11 +95,6 @@ impl Command {
     pub(super) fn as_plain_claim(&self, steps: &[&Step]) -> Option<Self> {
         let is_one_claim = matches!(self.indexes[..], [index] if is_claim(steps[index]));
         is_one_claim.then(|| Self { kind: Kind::PlainClaim, ..self.clone() })
-    }
-
-    /// Whether only a primary answers this without an error.
-    pub(super) fn needs_primary(&self, steps: &[&Step]) -> bool {
-        self.kind == Kind::Swap || self.steps(steps).any(is_claim)
     }
 
     /// How many commands [`Self::encode`] puts before this one, to have its keys tracked.
@@ -220,6 +215,12 @@ impl Command {
     }
 }
 
+/// The filter that a step tests, and how its stamp must start.
+fn tested(step: &Step) -> Option<(&[u8], &[u8])> {
+    let Action::Filter(FilterAction::Test { head, .. }) = &step.action else { return None };
+    Some((&step.key, head))
+}
+
 fn is_claim(step: &Step) -> bool {
     matches!(step.action, Action::Claim { .. })
 }
@@ -279,7 +280,7 @@ fn key_arguments(command: &mut Cmd, action: &Action) {
 
 fn filter_arguments(command: &mut Cmd, action: &FilterAction, hashes: impl Iterator<Item = u64>) {
     match action {
-        FilterAction::Test(_) => command.arg("test"),
+        FilterAction::Test { head, .. } => command.arg("test").arg(&head[..]),
         FilterAction::Insert(_) => command.arg("insert"),
         FilterAction::Doubt => command.arg("doubt"),
         FilterAction::Upload { rebuild, offset, bytes } => command

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use redis::aio::MultiplexedConnection;
+use redis::aio::{AsyncPushSender, MultiplexedConnection};
 use redis::{
     AsyncConnectionConfig, Cmd, ConnectionInfo, FromRedisValue, Pipeline, ProtocolVersion,
     PushInfo, PushKind, RedisResult, Value,
 };
-use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::connector::{Connector, Multiplexed};
 use super::progress::Progress;
@@ -30,7 +30,7 @@ pub(super) enum Connection {
     Server {
         connection: Multiplexed,
         tracks: bool,
-        closed: Arc<Notify>,
+        closed: CancellationToken,
     },
     #[cfg(feature = "cluster")]
     Cluster(super::cluster::Nodes),
@@ -75,7 +75,9 @@ impl Connection {
         // The server may only just have come up, and RESP2 would then last for no reason.
         match resp3().await {
             Ok(connection) => connection.unless_in_cluster().await,
-            Err(_) => Ok(Self::Server { connection, tracks: false, closed: Arc::default() }),
+            Err(_) => {
+                Ok(Self::Server { connection, tracks: false, closed: CancellationToken::new() })
+            }
         }
     }
 
@@ -84,28 +86,12 @@ impl Connection {
         Config { prefix, connector, .. }: &Config,
         listener: Arc<dyn Listener>,
     ) -> RedisResult<Self> {
-        let closed = Arc::new(Notify::new());
+        let closed = CancellationToken::new();
         let (on_close, prefix) = (closed.clone(), prefix.clone());
-        // The client calls this before it hands on any later reply, which the lease depends on.
-        let config = untimed().set_push_sender(move |push: PushInfo| {
-            match (push.kind, push.data.first()) {
-                (PushKind::Invalidate, Some(Value::Array(keys))) => {
-                    for key in keys {
-                        if let Value::BulkString(key) = key {
-                            listener.changed(key.strip_prefix(&*prefix).unwrap_or(key));
-                        }
-                    }
-                }
-                (PushKind::Invalidate, _) => listener.all_changed(),
-                (PushKind::Disconnection, _) => on_close.notify_one(),
-                _ => {}
-            }
-            Ok::<(), ()>(())
-        });
+        let config =
+            untimed().set_push_sender(on_push(prefix, listener, move || on_close.cancel()));
         let mut connection = handshake(connector, server, ProtocolVersion::RESP3, config).await?;
-        // Not NOLOOP: that also hides the keys that our own commands push out of a full Redis.
-        let tracking = redis::cmd("CLIENT").arg(&["TRACKING", "ON", "OPTIN"]).take();
-        let setup = [tracking, track_next()].into_iter().chain(Script::load_all());
+        let setup = [track_on(), track_next()].into_iter().chain(Script::load_all());
         let replies = pipeline(&mut connection, setup).await?;
         let tracks = replies.starts_with(&[Value::Okay, Value::Okay]);
         Ok(Self::Server { connection, tracks, closed })
@@ -126,6 +112,15 @@ impl Connection {
     }
 
     pub(super) fn tracks(&self) -> bool {
+        match self {
+            Self::Server { tracks, .. } => *tracks,
+            #[cfg(feature = "cluster")]
+            Self::Cluster(nodes) => nodes.tracks,
+        }
+    }
+
+    /// Such a server is no proxy for others.
+    pub(super) fn is_tracking_server(&self) -> bool {
         matches!(self, Self::Server { tracks: true, .. })
     }
 
@@ -133,12 +128,21 @@ impl Connection {
         !matches!(self, Self::Server { .. })
     }
 
-    /// Ends when the server closes the connection. Without RESP3 only the next command shows that.
+    /// Ends when the connection is given up, or the server closes it. Without RESP3 only the next
+    /// command shows the latter.
     pub(super) async fn closed(&self) {
         match self {
-            Self::Server { closed, .. } => closed.notified().await,
+            Self::Server { closed, .. } => closed.cancelled().await,
             #[cfg(feature = "cluster")]
             Self::Cluster(_) => std::future::pending().await,
+        }
+    }
+
+    pub(super) fn give_up(&self) {
+        match self {
+            Self::Server { closed, .. } => closed.cancel(),
+            #[cfg(feature = "cluster")]
+            Self::Cluster(_) => {}
         }
     }
 
@@ -171,8 +175,28 @@ impl Connection {
     }
 
     pub(super) async fn send_one(&self, command: Cmd, progress: &Progress) -> CommandResult {
-        let mut results = self.send(vec![command], progress, Instant::now()).await;
+        // Replies on the next connection count as progress, so a wait on this one would not time out.
+        let mut results = tokio::select! {
+            biased;
+            results = self.send(vec![command], progress, Instant::now()) => results,
+            () = self.closed() => return Err(NoReply::Broken(error::closed())),
+        };
         results.pop().unwrap_or_else(|| Err(NoReply::Broken(error::unexpected_reply())))
+    }
+
+    /// On a cluster it goes to the node that has `key`.
+    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
+    pub(super) async fn send_beside(
+        &self,
+        key: &[u8],
+        command: Cmd,
+        progress: &Progress,
+    ) -> CommandResult {
+        match self {
+            Self::Server { .. } => self.send_one(command, progress).await,
+            #[cfg(feature = "cluster")]
+            Self::Cluster(nodes) => nodes.send_beside(key, command).await,
+        }
     }
 
     /// A `DEL` of an unused key: unlike a `PING`, a demoted primary refuses it.
@@ -183,6 +207,34 @@ impl Connection {
             Self::Cluster(nodes) => nodes.ping().await,
         }
     }
+}
+
+/// Passes a connection's pushes to the listener.
+pub(super) fn on_push(
+    prefix: Arc<[u8]>,
+    listener: Arc<dyn Listener>,
+    on_close: impl Fn() + Send + Sync + 'static,
+) -> impl AsyncPushSender {
+    move |push: PushInfo| {
+        match (push.kind, push.data.first()) {
+            (PushKind::Invalidate, Some(Value::Array(keys))) => {
+                for key in keys {
+                    if let Value::BulkString(key) = key {
+                        listener.changed(key.strip_prefix(&*prefix).unwrap_or(key));
+                    }
+                }
+            }
+            (PushKind::Invalidate, _) => listener.all_changed(),
+            (PushKind::Disconnection, _) => on_close(),
+            _ => {}
+        }
+        Ok::<(), ()>(())
+    }
+}
+
+/// Not `NOLOOP`: that also hides the keys that our own commands push out of a full Redis.
+pub(super) fn track_on() -> Cmd {
+    redis::cmd("CLIENT").arg(&["TRACKING", "ON", "OPTIN"]).take()
 }
 
 /// Has the server track the keys that the next command reads.
@@ -202,7 +254,7 @@ pub(super) fn untimed() -> AsyncConnectionConfig {
     AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None)
 }
 
-async fn handshake(
+pub(super) async fn handshake(
     connector: &Connector,
     server: &ConnectionInfo,
     protocol: ProtocolVersion,

@@ -1,7 +1,5 @@
 //! Runs round trips on one connection, answers their callers, and says how the connection fared.
 
-use std::sync::Arc;
-
 use futures_util::{StreamExt, stream};
 use redis::{Cmd, Value};
 use tokio::sync::{Semaphore, oneshot};
@@ -15,7 +13,7 @@ use super::{Shared, error};
 use crate::base::store_error::StoreErrorKind;
 use crate::base::time::Instant;
 use crate::format::raw_key::RawKey;
-use crate::store::{Answer, Lease, Outcome, Reply, Step, StoreError};
+use crate::store::{Answer, Outcome, Reply, Step, StoreError};
 
 /// The bytes of whole entries that may be on their way from Redis. It copies a reply before it
 /// serves anyone else, and every other reply on this connection comes after it.
@@ -36,10 +34,8 @@ pub(super) enum Health {
     Broken(StoreError),
 }
 
-/// Dropping it ends the connection's lease.
 pub(super) struct Dispatcher<'a> {
     pub(super) connection: Connection,
-    pub(super) lease: Arc<Lease>,
     features: Features,
     reply_budget: Semaphore,
     shared: &'a Shared,
@@ -70,8 +66,8 @@ impl<'a> Dispatcher<'a> {
         let time = connection.send_one(Clock::command(&shared.heartbeat_key()), &shared.progress);
         shared.clock.sample(sent, decode(time.await)?);
 
-        let (lease, reply_budget) = (Arc::new(Lease::new()), Semaphore::new(REPLY_BUDGET as usize));
-        let dispatcher = Self { connection, lease, features, reply_budget, shared };
+        let reply_budget = Semaphore::new(REPLY_BUDGET as usize);
+        let dispatcher = Self { connection, features, reply_budget, shared };
         match dispatcher.heartbeat().await {
             Health::Good => Ok(dispatcher),
             Health::Broken(error) => Err(error),
@@ -83,8 +79,8 @@ impl<'a> Dispatcher<'a> {
     pub(super) async fn run(&self, mut requests: Vec<Request>) -> (Health, Vec<PartialReply>) {
         let mut watches = Vec::new();
         for step in requests.iter_mut().flat_map(|request| &mut request.steps) {
-            step.track &= self.connection.tracks();
             watches.push(command::is_tracked(step).then(|| self.shared.listener.watch(&step.key)));
+            step.track &= self.connection.tracks();
         }
         let sent = Instant::now();
         let (results, health) = self.run_steps(&requests, sent).await;
@@ -102,7 +98,7 @@ impl<'a> Dispatcher<'a> {
                     }
                 });
             let mut reply = Reply::new(answers.collect(), sent);
-            reply.lease = Some(self.lease.clone());
+            reply.has_pushes = self.connection.tracks();
             if missing.is_empty() {
                 _ = caller.send(reply);
             } else {
@@ -131,10 +127,7 @@ impl<'a> Dispatcher<'a> {
         let (key, sent) = (self.shared.heartbeat_key(), Instant::now());
         match self.connection.heartbeat(&key, &self.shared.progress).await {
             Ok(Value::ServerError(refusal)) => Health::Broken(error::from_server(&refusal)),
-            Ok(_) => {
-                self.lease.renew(sent);
-                Health::Good
-            }
+            Ok(_) => Health::Good,
             Err(NoReply::Broken(error)) => Health::Broken(error),
             Err(_) => Health::Silent { sent },
         }
@@ -247,12 +240,7 @@ impl<'a> Dispatcher<'a> {
         sent: Instant,
     ) -> Result<Vec<Decoded>, (StoreError, Health)> {
         let error = match reply.map(|reply| command.decode(steps, reply)) {
-            Ok(Ok(decoded)) => {
-                if command.needs_primary(steps) {
-                    self.lease.renew(sent);
-                }
-                return Ok(decoded);
-            }
+            Ok(Ok(decoded)) => return Ok(decoded),
             Err(NoReply::TimedOut) => {
                 return Err((StoreError::timed_out(), Health::Silent { sent }));
             }
@@ -283,12 +271,6 @@ impl<'a> Dispatcher<'a> {
             Some(Value::BulkString(entry)) => Ok(Outcome::Found(entry)),
             _ => Ok(Outcome::Absent),
         }
-    }
-}
-
-impl Drop for Dispatcher<'_> {
-    fn drop(&mut self) {
-        self.lease.end();
     }
 }
 

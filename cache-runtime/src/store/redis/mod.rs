@@ -1,10 +1,12 @@
-//! The store's steps on Redis, over one connection that lives on the cache's own thread.
+//! The store's steps on Redis, over a connection that lives on the cache's own thread.
 //!
 //! Callers put steps in the `queue`. The `multiplexer` takes them out, a round trip at a time, and
 //! the `dispatcher` sends each as `command`s on the `connection` and answers the callers. The
 //! `supervisor` opens that connection, has the `probe` prove it, and replaces it when it fails.
+//! The `bus` updates the record over it, and the `subscriber` hears notices on a second one.
 
 mod address;
+mod bus;
 mod clock;
 #[cfg(feature = "cluster")]
 pub(crate) mod cluster;
@@ -13,6 +15,7 @@ mod connection;
 mod connector;
 mod dispatcher;
 mod error;
+mod identity;
 mod multiplexer;
 mod probe;
 mod progress;
@@ -21,6 +24,7 @@ mod scan;
 mod script;
 #[cfg(feature = "sentinel")]
 mod sentinel;
+mod subscriber;
 mod supervisor;
 #[cfg(feature = "tls")]
 mod tls;
@@ -34,23 +38,29 @@ use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::runtime::Handle;
-use tokio::sync::{SetOnce, oneshot};
+use tokio::sync::{Notify, SetOnce, oneshot};
 
 pub(crate) use self::address::parse;
+use self::bus::RedisBus;
 use self::clock::Clock;
-use self::connection::Connection;
+use self::connection::{Connection, decode};
 pub(crate) use self::connector::{Connector, Security};
 use self::progress::Progress;
 use self::queue::Queue;
 #[cfg(feature = "sentinel")]
 pub(crate) use self::sentinel::Sentinels;
+use self::subscriber::Channels;
 pub(crate) use self::supervisor::Deployment;
-use super::{Listener, Mode, PendingReply, Reply, Steps, Store, StoreError};
+use super::{Bus, Listener, Mode, PendingReply, Reply, Steps, Store, StoreError, Trust};
 use crate::base::error::Error;
 use crate::base::store_error::StoreErrorKind;
 use crate::base::throttle::Throttle;
-use crate::base::time::{Instant, StoreTime, WINDOW};
-use crate::format::raw_key::{HEARTBEAT, RawKey};
+use crate::base::time::{Instant, StoreTime};
+use crate::format::notice::ProcessId;
+use crate::format::raw_key::{HEARTBEAT, RECORD, RawKey};
+
+/// Connecting takes several round trips, and maybe DNS and TLS, so it gets this much more time.
+const CONNECT_ALLOWANCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Config {
     pub(crate) prefix: Arc<[u8]>,
@@ -63,6 +73,7 @@ pub(crate) struct Config {
 /// Dropping it ends the thread, once that has sent what is queued.
 pub(crate) struct RedisStore {
     shared: Arc<Shared>,
+    bus: Arc<RedisBus>,
     runtime: Handle,
     _stop: oneshot::Sender<()>,
 }
@@ -74,11 +85,21 @@ struct Shared {
     queue: Queue,
     progress: Progress,
     clock: Clock,
+    channels: Channels,
+    trust: Arc<Trust>,
+    /// An update of the record has failed, for which the connection may be to blame.
+    heartbeat_wanted: Notify,
     /// The proved connection, or why there is none.
     connection: Mutex<Result<Connection, StoreError>>,
     first_attempt: SetOnce<()>,
     refusal_log: Throttle,
     full_log: Throttle,
+}
+
+impl Config {
+    fn connect_timeout(&self) -> Duration {
+        self.timeout + CONNECT_ALLOWANCE
+    }
 }
 
 impl RedisStore {
@@ -88,12 +109,16 @@ impl RedisStore {
         listener: Arc<dyn Listener>,
     ) -> Result<Self, Error> {
         let unconnected = StoreError::new(StoreErrorKind::Unreachable, "not connected yet");
+        let (channels, signals) = Channels::new(&config.prefix, deployment.database());
         let shared = Arc::new(Shared {
             progress: Progress::new(config.timeout),
             config,
             listener,
             queue: Queue::default(),
             clock: Clock::new(),
+            channels,
+            trust: Arc::default(),
+            heartbeat_wanted: Notify::new(),
             connection: Mutex::new(Err(unconnected)),
             first_attempt: SetOnce::new(),
             refusal_log: Throttle::for_logs(),
@@ -101,7 +126,8 @@ impl RedisStore {
         });
         let (stop, stopped) = oneshot::channel();
         let runtime = supervisor::start(deployment, shared.clone(), stopped)?;
-        Ok(Self { shared, runtime, _stop: stop })
+        let bus = Arc::new(RedisBus { shared: shared.clone(), signals: Mutex::new(Some(signals)) });
+        Ok(Self { shared, bus, runtime, _stop: stop })
     }
 }
 
@@ -148,10 +174,8 @@ impl Store for RedisStore {
         Some(self.runtime.clone())
     }
 
-    fn wait_out_window(&self, confirmed: Instant) -> BoxFuture<'static, ()> {
-        // Tokio's timer would add up to 2 ms.
-        let wait = move || std::thread::sleep(WINDOW.saturating_sub(confirmed.elapsed()));
-        self.runtime.spawn_blocking(wait).map(drop).boxed()
+    fn bus(&self) -> Option<Arc<dyn Bus>> {
+        Some(self.bus.clone())
     }
 }
 
@@ -168,12 +192,28 @@ impl Shared {
 
     /// Without a connection, calls fail at no cost while the supervisor reconnects.
     fn set_connection(&self, connection: Result<Connection, StoreError>) {
+        self.trust.doubt(connection.is_err().then(Instant::now));
         match &connection {
             Ok(_) => self.queue.resume(),
             Err(error) => self.queue.suspend(error),
         }
         *self.connection.lock() = connection;
         _ = self.first_attempt.set(());
+    }
+
+    /// Through the record's node, where the processes subscribe.
+    async fn publish(
+        &self,
+        connection: &Connection,
+        to: ProcessId,
+        message: &[u8],
+    ) -> Result<(), StoreError> {
+        let command = redis::Cmd::publish(self.channels.of(to), message);
+        decode(connection.send_beside(&self.record_key(), command, &self.progress).await)
+    }
+
+    fn record_key(&self) -> Vec<u8> {
+        [&self.config.prefix, RECORD].concat()
     }
 
     fn heartbeat_key(&self) -> Vec<u8> {

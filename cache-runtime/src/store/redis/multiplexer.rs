@@ -29,7 +29,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// Serves until the queue is closed and empty, or the connection fails.
 pub(super) async fn serve(shared: &Shared, dispatcher: &Dispatcher<'_>) -> Result<(), StoreError> {
     let Shared { queue, progress, .. } = shared;
-    let Dispatcher { connection, lease, .. } = dispatcher;
+    let connection = &dispatcher.connection;
     // On a cluster each call travels alone, so that a slow node delays only its own keys.
     let (requests_per_trip, most_in_flight) =
         if connection.is_cluster() { (1, CLUSTER_IN_FLIGHT) } else { (usize::MAX, IN_FLIGHT) };
@@ -37,7 +37,7 @@ pub(super) async fn serve(shared: &Shared, dispatcher: &Dispatcher<'_>) -> Resul
     let (mut heartbeats, mut probes) = (FuturesUnordered::new(), FuturesUnordered::new());
     let (mut in_flight, mut strikes) = (Size::default(), Strikes::new());
     let mut closed = pin!(connection.closed());
-    let mut heartbeat_wanted = pin!(lease.heartbeat_wanted());
+    let mut heartbeat_wanted = pin!(shared.heartbeat_wanted.notified());
     let mut keep_alive = pin!(tokio::time::sleep(KEEP_ALIVE));
     loop {
         let health = tokio::select! {
@@ -56,14 +56,14 @@ pub(super) async fn serve(shared: &Shared, dispatcher: &Dispatcher<'_>) -> Resul
                 Err(error) => Health::Broken(error),
             },
             () = &mut closed => Health::Broken(error::closed()),
-            () = &mut heartbeat_wanted => {
-                heartbeat_wanted.set(lease.heartbeat_wanted());
+            () = &mut heartbeat_wanted, if heartbeats.is_empty() => {
+                heartbeat_wanted.set(shared.heartbeat_wanted.notified());
                 heartbeats.push(dispatcher.heartbeat());
                 continue;
             }
             () = &mut keep_alive => {
                 keep_alive.as_mut().reset(Instant::now() + KEEP_ALIVE);
-                lease.want_heartbeat();
+                heartbeats.push(dispatcher.heartbeat());
                 continue;
             }
             requests = queue.pop(requests_per_trip), if in_flight.fits(most_in_flight) => {
@@ -80,7 +80,7 @@ pub(super) async fn serve(shared: &Shared, dispatcher: &Dispatcher<'_>) -> Resul
                 in_flight = in_flight + size;
                 // A cluster's node or a proxy's may lack a script, which must then be sent again, and
                 // a socket may be full. In those cases `submit` waits for the reply.
-                let is_written_at_once = connection.tracks() && in_flight.bytes <= SOCKET_BYTES;
+                let is_written_at_once = connection.is_tracking_server() && in_flight.bytes <= SOCKET_BYTES;
                 let unwritten: Vec<_> = requests
                     .iter_mut()
                     .filter_map(|request| request.unwritten.take_if(|_| is_written_at_once))
@@ -100,11 +100,17 @@ pub(super) async fn serve(shared: &Shared, dispatcher: &Dispatcher<'_>) -> Resul
             Health::Broken(error) => return Err(error),
             Health::Silent { sent } => {
                 if strikes.add(sent)? {
-                    lease.want_heartbeat();
+                    // Other processes' evictions may have timed out too. A cluster has breakers.
+                    if !connection.is_cluster() {
+                        shared.trust.doubt(Some(Instant::now()));
+                    }
+                    heartbeats.push(dispatcher.heartbeat());
                 }
             }
             Health::Suspect(kind) => {
-                lease.want_heartbeat();
+                if heartbeats.is_empty() {
+                    heartbeats.push(dispatcher.heartbeat());
+                }
                 if is_about_commands(kind) && probes.is_empty() {
                     probes.push(dispatcher.probe_again());
                 }

@@ -44,7 +44,7 @@ pub(super) async fn probe(
         }
     }
     // A server that does not track may be a proxy that sends a script to the node of its first key.
-    let many_keys = connection.tracks() && takes_many_keys(connection, shared).await?;
+    let many_keys = connection.is_tracking_server() && takes_many_keys(connection, shared).await?;
     Ok(Features { many_keys, set_nx_get })
 }
 
@@ -74,11 +74,12 @@ fn lacks(command: &str, cause: &StoreError) -> StoreError {
 
 #[cfg(test)]
 mod tests {
-    use super::super::script::{BLOOM, LOOKUP, MARK, SWAP};
+    use super::super::script::{BLOOM, LOOKUP, MARK, RECORD, SWAP};
     use super::*;
 
-    /// A rebuild reports its own failure, and one that fails hides no row.
-    const ONLY_FOR_REBUILDS: [&str; 2] = ["APPEND", "BITOP"];
+    /// A rebuild reports its own failure, and one that fails hides no row. The subscriber tries
+    /// `PUBLISH`, without which there are only no copies.
+    const OPTIONAL: [&str; 3] = ["APPEND", "BITOP", "PUBLISH"];
 
     fn commands(source: &str) -> impl Iterator<Item = &str> {
         let calls = ["call('", "try('"].into_iter().flat_map(|call| source.split(call).skip(1));
@@ -87,11 +88,11 @@ mod tests {
 
     #[test]
     fn every_command_that_a_script_runs_is_probed() {
-        for script in [&LOOKUP, &SWAP, &MARK, &BLOOM] {
+        for script in [&LOOKUP, &SWAP, &MARK, &BLOOM, &RECORD] {
             assert!(commands(script.source).count() > 3);
             for command in commands(script.source) {
                 let is_probed = PROBE.source.contains(&format!("{{ '{command}'"));
-                assert!(is_probed || ONLY_FOR_REBUILDS.contains(&command), "{command}");
+                assert!(is_probed || OPTIONAL.contains(&command), "{command}");
             }
         }
     }

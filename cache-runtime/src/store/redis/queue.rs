@@ -324,7 +324,7 @@ fn split(steps: Steps) -> SmallVec<[Steps; 1]> {
 fn append(whole: &mut Reply, piece: Reply) {
     whole.answers.extend(piece.answers);
     whole.sent = whole.sent.min(piece.sent);
-    whole.lease = whole.lease.take().or(piece.lease);
+    whole.has_pushes &= piece.has_pushes;
     whole.is_unsent &= piece.is_unsent;
 }
 

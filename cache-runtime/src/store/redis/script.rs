@@ -21,6 +21,7 @@ pub(super) static LOOKUP: LazyLock<Script> = script!("scripts/lookup.lua");
 pub(super) static SWAP: LazyLock<Script> = script!("scripts/swap.lua");
 pub(super) static MARK: LazyLock<Script> = script!("scripts/mark.lua");
 pub(super) static BLOOM: LazyLock<Script> = script!("scripts/bloom.lua");
+pub(super) static RECORD: LazyLock<Script> = script!("scripts/record.lua");
 pub(super) static PROBE: LazyLock<Script> = script!("scripts/probe.lua");
 
 /// How a command names its script.
@@ -46,7 +47,7 @@ impl Script {
 
     /// The commands that teach a server the steps' scripts, so that first calls take no extra trip.
     pub(super) fn load_all() -> impl Iterator<Item = Cmd> {
-        [&LOOKUP, &SWAP, &MARK, &BLOOM]
+        [&LOOKUP, &SWAP, &MARK, &BLOOM, &RECORD]
             .into_iter()
             .map(|script| redis::cmd("SCRIPT").arg("LOAD").arg(script.source).take())
     }

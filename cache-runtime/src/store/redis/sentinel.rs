@@ -90,6 +90,10 @@ impl Sentinels {
         })
     }
 
+    pub(super) fn database(&self) -> i64 {
+        self.template.redis_settings().db()
+    }
+
     pub(super) fn server(&self, primary: &Primary) -> ConnectionInfo {
         let (host, port) = primary.address.clone();
         self.template.clone().set_addr(ConnectionAddr::Tcp(host, port))

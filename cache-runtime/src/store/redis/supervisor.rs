@@ -7,19 +7,20 @@ use std::{io, thread};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::FutureExt;
-use futures_util::future::{self, BoxFuture};
+use futures_util::future::BoxFuture;
 use redis::ConnectionInfo;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::connection::Connection;
 use super::dispatcher::{Dispatcher, is_about_commands};
-use super::{Shared, error, multiplexer};
+use super::subscriber::{Subscriber, Subscription};
+use super::{Shared, error, identity, multiplexer};
 use crate::base::error::Error;
 use crate::base::store_error::StoreErrorKind;
 use crate::base::throttle::Throttle;
 use crate::base::time::Instant;
-use crate::store::StoreError;
+use crate::store::{Signal, StoreError};
 
 const RECONNECT: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(10))
@@ -28,30 +29,61 @@ const RECONNECT: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 /// A connection that lasted this long is replaced at once. One that did not is a failed attempt.
 const STABLE_AFTER: Duration = Duration::from_secs(1);
-/// Connecting takes several round trips, and maybe DNS and TLS, so it gets this much more time.
-const CONNECT_ALLOWANCE: Duration = Duration::from_secs(1);
 /// How long the thread outlives its cache, at most, to send what is queued.
 const LINGER: Duration = Duration::from_millis(100);
-/// They time the windows of writes, and resolve names. A write that queues for one is done within a
-/// window, as its deadline is fixed.
-const WAITING_THREADS: usize = 16;
-
 #[allow(clippy::large_enum_variant, reason = "a cache has one, and features decide the sizes")]
 pub(crate) enum Deployment {
     Server(ConnectionInfo),
     #[cfg(feature = "sentinel")]
     Sentinel(super::Sentinels),
     #[cfg(feature = "cluster")]
-    Cluster(Box<redis::cluster::ClusterClient>),
+    Cluster(super::cluster::Seeds),
 }
 
-/// Ends when a failover has happened that the connection itself would not show.
-type Failover<'a> = BoxFuture<'a, StoreError>;
+/// A connection that has not been proved yet.
+struct Opened<'a> {
+    connection: Connection,
+    /// Where its notices can be heard.
+    servers: Vec<ConnectionInfo>,
+    /// Ends when a failover has happened that the connection itself would not show.
+    failover: BoxFuture<'a, StoreError>,
+}
+
+/// A proved connection, and all that ends with it.
+struct Session<'a> {
+    dispatcher: Dispatcher<'a>,
+    subscriber: Subscriber<'a>,
+    subscription: Result<Subscription, StoreError>,
+    failover: BoxFuture<'a, StoreError>,
+}
 
 impl Deployment {
-    async fn connect(&self, shared: &Shared) -> Result<(Connection, Failover<'_>), StoreError> {
+    pub(super) fn database(&self) -> i64 {
         match self {
-            Self::Server(server) => Ok((open(server, shared).await?, future::pending().boxed())),
+            Self::Server(server) => server.redis_settings().db(),
+            #[cfg(feature = "sentinel")]
+            Self::Sentinel(sentinels) => sentinels.database(),
+            #[cfg(feature = "cluster")]
+            Self::Cluster(_) => 0,
+        }
+    }
+
+    async fn connect<'a>(&'a self, shared: &'a Shared) -> Result<Session<'a>, StoreError> {
+        let Opened { connection, servers, failover } = self.open(shared).await?;
+        let subscriber = Subscriber { shared, connection: connection.clone(), servers };
+        let subscribing = subscriber.subscribe().map(Ok);
+        let (dispatcher, subscription) =
+            tokio::try_join!(Dispatcher::new(connection, shared), subscribing)?;
+        Ok(Session { dispatcher, subscriber, subscription, failover })
+    }
+
+    async fn open<'a>(&'a self, shared: &'a Shared) -> Result<Opened<'a>, StoreError> {
+        match self {
+            Self::Server(server) => {
+                let connection = open(server, shared).await?;
+                let failover = identity::move_of(server, connection.clone(), shared).boxed();
+                Ok(Opened { connection, servers: vec![server.clone()], failover })
+            }
             #[cfg(feature = "sentinel")]
             Self::Sentinel(sentinels) => {
                 let timeout = super::node_timeout(shared.config.timeout);
@@ -62,13 +94,15 @@ impl Deployment {
                     connection = open(&server, shared) => connection?,
                     error = &mut failover => return Err(error),
                 };
-                Ok((connection, failover))
+                Ok(Opened { connection, servers: vec![server], failover })
             }
             #[cfg(feature = "cluster")]
-            Self::Cluster(client) => {
+            Self::Cluster(seeds) => {
                 // Each step has its own timeout, and a silent node uses up several.
-                let (nodes, layout) = super::cluster::Nodes::open(client, &shared.config).await?;
-                Ok((Connection::Cluster(nodes.clone()), nodes.failover(layout).boxed()))
+                let nodes = super::cluster::Nodes::open(seeds, shared).await?;
+                let servers = nodes.subscribable(seeds, &shared.record_key());
+                let failover = nodes.clone().failover().boxed();
+                Ok(Opened { connection: Connection::Cluster(nodes), servers, failover })
             }
         }
     }
@@ -76,7 +110,7 @@ impl Deployment {
 
 async fn open(server: &ConnectionInfo, shared: &Shared) -> Result<Connection, StoreError> {
     let opening = Connection::open(server, &shared.config, &shared.listener);
-    let opened = tokio::time::timeout(shared.config.timeout + CONNECT_ALLOWANCE, opening).await;
+    let opened = tokio::time::timeout(shared.config.connect_timeout(), opening).await;
     opened.unwrap_or_else(|_| {
         Err(StoreError::new(StoreErrorKind::TimedOut, "timed out while connecting"))
     })
@@ -93,7 +127,7 @@ pub(super) fn start(
         (!current.is::<tracing::subscriber::NoSubscriber>()).then(|| current.clone())
     });
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    runtime.enable_all().thread_name("cache-wait").max_blocking_threads(WAITING_THREADS);
+    runtime.enable_all().thread_name("cache-dns");
     let thread = move || match runtime.build() {
         Ok(runtime) => {
             // A subscriber that is not the global one, as in a test, should hear this thread too.
@@ -136,16 +170,12 @@ async fn run(deployment: &Deployment, shared: &Shared, stop: oneshot::Receiver<(
 async fn supervise(deployment: &Deployment, shared: &Shared) {
     let mut backoff = RECONNECT.build();
     let mut log = Log::new();
-    let connect = async || {
-        let (connection, failover) = deployment.connect(shared).await?;
-        Ok((Dispatcher::new(connection, shared).await?, failover))
-    };
     loop {
-        let (error, was_stable) = match connect().await {
-            Ok((dispatcher, failover)) => {
+        let (error, was_stable) = match deployment.connect(shared).await {
+            Ok(session) => {
                 let opened = Instant::now();
-                log.connected(&dispatcher.connection);
-                let Err(error) = serve(dispatcher, failover, shared).await else { return };
+                log.connected(&session);
+                let Err(error) = serve(session, shared).await else { return };
                 log.lost(&error);
                 (error, opened.elapsed() > STABLE_AFTER)
             }
@@ -155,6 +185,7 @@ async fn supervise(deployment: &Deployment, shared: &Shared) {
             }
         };
         shared.set_connection(Err(error));
+        shared.channels.signal(Signal::Unsubscribed);
         if shared.queue.is_closed() {
             return;
         } else if was_stable {
@@ -166,18 +197,17 @@ async fn supervise(deployment: &Deployment, shared: &Shared) {
 }
 
 /// Fails with the reason why the connection was given up.
-async fn serve(
-    dispatcher: Dispatcher<'_>,
-    failover: Failover<'_>,
-    shared: &Shared,
-) -> Result<(), StoreError> {
+async fn serve(session: Session<'_>, shared: &Shared) -> Result<(), StoreError> {
+    let Session { dispatcher, subscriber, subscription, failover } = session;
     // Copies that outlasted the outage have missed its pushes.
     shared.listener.all_changed();
     shared.set_connection(Ok(dispatcher.connection.clone()));
     let served = tokio::select! {
         served = multiplexer::serve(shared, &dispatcher) => served,
+        never = subscriber.listen(subscription.ok()) => match never {},
         error = failover => Err(error),
     };
+    dispatcher.connection.give_up();
     if !shared.config.keeps_copies_in_outage {
         shared.listener.all_changed();
     }
@@ -191,17 +221,28 @@ struct Log {
     /// Why the last connection ended, until the next attempt shows how bad that is.
     loss: Option<StoreError>,
     replacements: Throttle,
+    refused_notices: Throttle,
 }
 
 impl Log {
     fn new() -> Self {
-        Self { outage: None, loss: None, replacements: Throttle::for_logs() }
+        let [replacements, refused_notices] = [Throttle::for_logs(), Throttle::for_logs()];
+        Self { outage: None, loss: None, replacements, refused_notices }
     }
 
-    fn connected(&mut self, connection: &Connection) {
+    fn connected(&mut self, Session { dispatcher, subscription, .. }: &Session<'_>) {
         self.outage = None;
+        let (tracking, notices) = (dispatcher.connection.tracks(), subscription.is_ok());
+        if let Err(cause) = subscription
+            && self.refused_notices.admits()
+        {
+            tracing::warn!(
+                %cause,
+                "local copies are off, as they need PUBLISH and SUBSCRIBE on the channels that start with the prefix"
+            );
+        }
         match self.loss.take() {
-            None => tracing::info!(local_tier = connection.tracks(), "connected to Redis"),
+            None => tracing::info!(tracking, notices, "connected to Redis"),
             Some(cause) if self.replacements.admits() => {
                 tracing::warn!(%cause, "the connection to Redis had to be replaced");
             }

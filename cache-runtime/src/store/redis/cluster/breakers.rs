@@ -1,42 +1,56 @@
 //! A breaker for each primary. Without one, every call for a silent node's keys would wait out the
 //! timeout, and every call for a dead node's would stop the client to fetch the layout again.
+//!
+//! Only learning who the node is closes a breaker. An answer to a step would not do: the client may
+//! have sent that step on to a replica that has taken over, and that lacks evictions.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use redis::cluster_routing::Slot;
-use redis::{Arg, Cmd};
 
 use super::Layout;
 use crate::base::time::Instant;
 
 /// Failures in a row after which a node is passed over.
 const STRIKES: u32 = 3;
-/// One command is let through this often, to find out whether the node is back.
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// Enough to find a key for a node that has a single slot.
+const MOST_TRIES: u32 = 1 << 19;
 
-/// A slot that has moved keeps its first primary's breaker, which any answer closes.
+/// A slot that has moved keeps its first primary's breaker.
 #[derive(Default)]
 pub(super) struct Breakers {
     places: foldhash::HashMap<Slot, usize>,
-    breakers: Vec<Breaker>,
+    all: Vec<Breaker>,
 }
 
 impl Breakers {
     pub(super) fn new(layout: &Layout) -> Self {
         Self {
             places: layout.owners().collect(),
-            breakers: layout.primaries().iter().map(|_| Breaker::default()).collect(),
+            all: layout.primaries().iter().map(|_| Breaker::default()).collect(),
         }
     }
 
-    pub(super) fn of(&self, command: &Cmd) -> Option<&Breaker> {
-        let mut words = command.args_iter();
-        let is_script = matches!(words.next()?, Arg::Simple(name) if name.starts_with(b"EVAL"));
-        let Arg::Simple(key) = words.nth(if is_script { 2 } else { 0 })? else {
-            return None;
-        };
-        self.breakers.get(*self.places.get(&Slot::for_key(key))?)
+    pub(super) fn of(&self, key: &[u8]) -> Option<&Breaker> {
+        self.all.get(*self.places.get(&Slot::for_key(key))?)
+    }
+
+    /// A key with this start for each primary that can have one.
+    pub(super) fn key_for_each(&self, start: &[u8]) -> Vec<Vec<u8>> {
+        let key = |number: u32| [start, itoa::Buffer::new().format(number).as_bytes()].concat();
+        // Braces in the prefix put every key in one slot.
+        let tries = if Slot::for_key(key(0)) == Slot::for_key(key(1)) { 1 } else { MOST_TRIES };
+        let mut keys = BTreeMap::new();
+        for key in (0..tries).map(key) {
+            if let Some(place) = self.places.get(&Slot::for_key(&key)) {
+                keys.entry(place).or_insert(key);
+            }
+            if keys.len() == self.all.len() {
+                break;
+            }
+        }
+        keys.into_values().collect()
     }
 }
 
@@ -46,35 +60,37 @@ pub(super) struct Breaker(Mutex<Option<Failures>>);
 
 struct Failures {
     strikes: u32,
-    /// The last strike or probe.
+    first: Instant,
     latest: Instant,
 }
 
 impl Breaker {
-    pub(super) fn admits(&self, now: Instant) -> bool {
-        match &mut *self.0.lock() {
-            Some(Failures { strikes, latest }) if *strikes >= STRIKES => {
-                let is_probe = now >= *latest + PROBE_INTERVAL;
-                if is_probe {
-                    *latest = now;
-                }
-                is_probe
-            }
-            _ => true,
-        }
+    pub(super) fn is_open(&self) -> bool {
+        self.0.lock().as_ref().is_some_and(|failures| failures.strikes >= STRIKES)
     }
 
     pub(super) fn answered(&self) {
-        *self.0.lock() = None;
+        self.0.lock().take_if(|failures| failures.strikes < STRIKES);
     }
 
     /// Commands that were in flight together count once.
     pub(super) fn failed(&self, sent: Instant) {
         let mut failures = self.0.lock();
-        let failures = failures.get_or_insert(Failures { strikes: 0, latest: sent });
+        let failures = failures.get_or_insert(Failures { strikes: 0, first: sent, latest: sent });
         if failures.strikes < STRIKES && sent >= failures.latest {
             failures.strikes += 1;
             failures.latest = Instant::now();
         }
+    }
+
+    pub(super) fn open(&self) {
+        let now = Instant::now();
+        self.0.lock().get_or_insert(Failures { strikes: 0, first: now, latest: now }).strikes =
+            STRIKES;
+    }
+
+    /// Returns since when the node had been failing, if the breaker was open.
+    pub(super) fn close(&self) -> Option<Instant> {
+        self.0.lock().take().filter(|it| it.strikes >= STRIKES).map(|failures| failures.first)
     }
 }

@@ -6,10 +6,10 @@ use redis::cluster_routing::Slot;
 use redis::{FromRedisValue, Value};
 
 /// A host, if the cluster announces one, and a port.
-type Address = (Option<String>, u16);
+pub(super) type Address = (Option<String>, u16);
 
 /// By the first and the last slot of each range.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 pub(in crate::store::redis) struct Layout(BTreeMap<(u16, u16), Address>);
 
 impl Layout {
@@ -21,6 +21,12 @@ impl Layout {
 
     pub(super) fn primaries(&self) -> BTreeSet<&Address> {
         self.0.values().collect()
+    }
+
+    pub(super) fn owner_of(&self, key: &[u8]) -> Option<&Address> {
+        let slot = Slot::for_key(key);
+        let (_, place) = self.owners().find(|(own, _)| *own == slot)?;
+        self.primaries().into_iter().nth(place)
     }
 
     /// Each slot, with the place of its primary among [`Self::primaries`].

@@ -4,89 +4,149 @@
 mod breakers;
 mod connect;
 mod layout;
+mod primaries;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 use redis::aio::ConnectionLike;
-use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
 use redis::cluster_routing::{
-    MultipleNodeRoutingInfo, ResponsePolicy, RoutingInfo, SingleNodeRoutingInfo,
+    MultipleNodeRoutingInfo, ResponsePolicy, Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr,
 };
-use redis::{Cmd, ConnectionInfo, RedisError, RedisResult, Value};
+use redis::{Arg, Cmd, Pipeline, RedisError, RedisResult, Value};
 use tokio::sync::Notify;
 
 use self::breakers::Breakers;
+pub(crate) use self::connect::Seeds;
 use self::layout::Layout;
-use super::connection::{CommandResult, NoReply, decode};
+use super::connection::{CommandResult, NoReply, decode, track_on};
 use super::connector::Multiplexed;
-use super::{Config, error, node_timeout};
-use crate::base::error::Error;
+use super::{Shared, error};
 use crate::base::store_error::StoreErrorKind;
 use crate::base::time::Instant;
-use crate::store::StoreError;
-
-/// While commands go unanswered, the layout is fetched this often.
-const RECHECK: Duration = Duration::from_millis(250);
-
-pub(crate) fn client(nodes: &[ConnectionInfo], timeout: Duration) -> Result<ClusterClient, Error> {
-    // Enough retries to follow a moving slot, and too few to keep calls waiting for a dead node.
-    let builder = ClusterClient::builder(connect::seeds(nodes)?)
-        .connection_timeout(node_timeout(timeout))
-        .response_timeout(timeout)
-        .retries(4)
-        .min_retry_wait(2)
-        .max_retry_wait(10);
-    builder.build().map_err(|error| Error::Url(error.to_string()))
-}
+use crate::store::{Listener, StoreError, Trust};
 
 /// The connections to a cluster's nodes.
 #[derive(Clone)]
 pub(super) struct Nodes {
     connection: ClusterConnection<Multiplexed>,
-    timeout: Duration,
+    pub(super) tracks: bool,
+    /// As it was when they were opened.
+    layout: Arc<Layout>,
     breakers: Arc<Breakers>,
+    state: Arc<State>,
+}
+
+struct State {
+    timeout: Duration,
+    prefix: Arc<[u8]>,
+    listener: Arc<dyn Listener>,
+    trust: Arc<Trust>,
     /// Hears when the client's idea of the layout may be out of date.
-    doubt: Arc<Notify>,
+    layout_doubted: Notify,
+    /// Whether a command has been sent since the layout was last checked.
+    is_used: AtomicBool,
 }
 
 impl Nodes {
-    pub(super) async fn open(
-        client: &ClusterClient,
-        config: &Config,
-    ) -> Result<(Self, Layout), StoreError> {
-        let connection = connect::open(client, config).await;
-        let mut nodes = Self {
-            connection: connection.map_err(|cause| error::from_client(&cause))?,
-            timeout: config.timeout,
-            breakers: Arc::default(),
-            doubt: Arc::default(),
-        };
-        let layout = nodes.layout().await?;
-        nodes.breakers = Arc::new(Breakers::new(&layout));
-        Ok((nodes, layout))
+    pub(super) async fn open(seeds: &Seeds, shared: &Shared) -> Result<Self, StoreError> {
+        let (connection, has_pushes) =
+            seeds.open(shared).await.map_err(|it| error::from_client(&it))?;
+        let state = Arc::new(State {
+            timeout: shared.config.timeout,
+            prefix: shared.config.prefix.clone(),
+            listener: shared.listener.clone(),
+            trust: shared.trust.clone(),
+            layout_doubted: Notify::new(),
+            is_used: AtomicBool::new(false),
+        });
+        let (layout, breakers) = Default::default();
+        let mut nodes = Self { connection, tracks: false, layout, breakers, state };
+        nodes.layout = Arc::new(nodes.layout().await?);
+        nodes.breakers = Arc::new(Breakers::new(&nodes.layout));
+        nodes.tracks = has_pushes
+            && nodes
+                .send_beside(&shared.heartbeat_key(), track_on())
+                .await
+                .is_ok_and(|reply| reply == Value::Okay);
+        Ok(nodes)
     }
 
+    /// A command that is to be tracked travels with those that ask for that.
     pub(super) async fn send(&self, commands: &[Cmd]) -> Vec<CommandResult> {
-        join_all(commands.iter().map(|command| self.send_one(command))).await
+        let is_preamble = |command: &Cmd| matches!(word(command, 0), b"CLIENT" | b"EXISTS");
+        let groups = commands.chunk_by(|earlier, _| is_preamble(earlier)).map(async |group| {
+            let (command, preamble) = group.split_last().expect("a group is not empty");
+            let reply = self.guarded(key_of(command), self.send_tracked(preamble, command)).await;
+            std::iter::repeat_n(Ok(Value::Okay), preamble.len()).chain([reply])
+        });
+        join_all(groups).await.into_iter().flatten().collect()
     }
 
-    async fn send_one(&self, command: &Cmd) -> CommandResult {
-        let (breaker, sent) = (self.breakers.of(command), Instant::now());
-        if breaker.is_some_and(|breaker| !breaker.admits(sent)) {
-            self.doubt.notify_one();
+    /// Sends a command without keys to the node that has `key`.
+    pub(super) async fn send_beside(&self, key: &[u8], command: Cmd) -> CommandResult {
+        self.guarded(key, self.send_to(RoutingInfo::SingleNode(route_to(key)), command)).await
+    }
+
+    async fn guarded(
+        &self,
+        key: &[u8],
+        reply: impl Future<Output = CommandResult>,
+    ) -> CommandResult {
+        let (breaker, sent) = (self.breakers.of(key), Instant::now());
+        self.state.is_used.store(true, Ordering::Relaxed);
+        if breaker.is_some_and(breakers::Breaker::is_open) {
             return Err(NoReply::Node(unreachable("a node of the cluster is not answering")));
         }
-        let mut connection = self.connection.clone();
-        let reply = self.timed(connection.req_packed_command(command)).await;
+        let reply = reply.await;
         match (breaker, &reply) {
             (Some(breaker), Ok(_)) => breaker.answered(),
-            (Some(breaker), Err(_)) => breaker.failed(sent),
+            (Some(breaker), Err(_)) => {
+                breaker.failed(sent);
+                self.state.layout_doubted.notify_one();
+            }
             (None, _) => {}
         }
         reply
+    }
+
+    async fn send_tracked(&self, preamble: &[Cmd], command: &Cmd) -> CommandResult {
+        if preamble.is_empty() {
+            return self.send_one(command).await;
+        }
+        let (key, mut pipeline) = (key_of(command), Pipeline::new());
+        for command in preamble.iter().chain([command]) {
+            pipeline.add_command(command.clone());
+        }
+        let (count, mut connection) = (pipeline.len(), self.connection.clone());
+        let replies = connection.route_pipeline(pipeline, 0, count, route_to(key));
+        let Value::Array(mut replies) = self.timed(replies.map_ok(Value::Array)).await? else {
+            // The client has met a refusal in place of the replies.
+            return Err(NoReply::Node(unreachable("the node cannot be reached")));
+        };
+        match replies.pop() {
+            // The client follows only a lone command, whose read is then not tracked.
+            Some(Value::ServerError(refusal))
+                if matches!(refusal.code(), "MOVED" | "ASK" | "TRYAGAIN") =>
+            {
+                self.state.listener.changed(key.strip_prefix(&*self.state.prefix).unwrap_or(key));
+                self.send_one(command).await
+            }
+            Some(Value::ServerError(refusal)) => self::refusal(refusal.into()),
+            Some(reply) if replies.first() == Some(&Value::Okay) => Ok(reply),
+            _ => {
+                self.state.trust.doubt(None);
+                Err(NoReply::Node(unreachable("the node has not been identified yet")))
+            }
+        }
+    }
+
+    async fn send_one(&self, command: &Cmd) -> CommandResult {
+        self.timed(self.connection.clone().req_packed_command(command)).await
     }
 
     pub(super) async fn send_to(&self, route: RoutingInfo, command: Cmd) -> CommandResult {
@@ -132,25 +192,25 @@ impl Nodes {
         Ok(routes)
     }
 
-    /// Ends when a node is not answering and the primaries are no longer those of `layout`.
-    pub(super) async fn failover(self, layout: Layout) -> StoreError {
-        loop {
-            self.doubt.notified().await;
-            let current = self.layout().await;
-            if current.is_ok_and(|current| current.primaries() != layout.primaries()) {
-                return unreachable("the cluster has replaced a node");
-            }
-            tokio::time::sleep(RECHECK).await;
-        }
-    }
-
     async fn timed(&self, request: impl Future<Output = RedisResult<Value>>) -> CommandResult {
-        if let Ok(reply) = tokio::time::timeout(self.timeout, request).await {
+        if let Ok(reply) = tokio::time::timeout(self.state.timeout, request).await {
             return reply.or_else(refusal);
         }
-        self.doubt.notify_one();
+        self.state.layout_doubted.notify_one();
         Err(NoReply::TimedOut)
     }
+}
+
+fn word(command: &Cmd, index: usize) -> &[u8] {
+    if let Some(Arg::Simple(word)) = command.args_iter().nth(index) { word } else { &[] }
+}
+
+fn key_of(command: &Cmd) -> &[u8] {
+    word(command, if word(command, 0).starts_with(b"EVAL") { 3 } else { 1 })
+}
+
+fn route_to(key: &[u8]) -> SingleNodeRoutingInfo {
+    SingleNodeRoutingInfo::SpecificNode(Route::with_key(key, SlotAddr::Master))
 }
 
 fn any_primary() -> RoutingInfo {
