@@ -5,7 +5,7 @@ use crate::format::raw_key::{RECORD, RawKey};
 use crate::simulation::history::{
     Ending, History, LoadRecord, ReadMode, ReadRecord, Span, TroubleKind,
 };
-use crate::simulation::schema::{Id, Millis, Template};
+use crate::simulation::schema::{Id, Millis, Template, Writer};
 
 /// How long a caller with a connection waits for a load that has none.
 const CONNECTION_WAIT: Millis = 100;
@@ -90,7 +90,7 @@ impl<'a> Entry<'a> {
                 _ => write.span,
             };
             let names_it = write.writer.keys(write.id).iter().any(|key| self.keys.contains(key));
-            names_it.then_some(span)
+            (names_it || write.writer == Writer::ClearByHand).then_some(span)
         });
         let marks = history.marks.iter().filter(|(key, _)| self.keys.contains(key));
         let spans = writes.chain(marks.map(|(_, at)| Span { from: *at, to: *at }));
