@@ -64,10 +64,9 @@ impl Model {
     fn variable(&self, name: &str) -> Option<Source<'_>> {
         let each = self.options.each.as_ref();
         let item = each.filter(|each| each.item.unraw() == name);
-        let is_result = name == "result" && self.attribute != Attribute::Cached;
         item.map(Source::Item)
             .or_else(|| self.function.input(name).map(Source::Input))
-            .or(is_result.then_some(Source::Result))
+            .or((name == "result").then_some(Source::Result))
     }
 
     pub fn placeholder_phase(&self, placeholder: &Placeholder) -> Phase {
@@ -84,6 +83,11 @@ impl Model {
         let reads = reads::in_expr(expr);
         let sources = reads.iter().filter_map(|r| self.variable(&r.place.root));
         sources.map(|source| self.source_phase(&source)).collect()
+    }
+
+    /// The tags that a read knows before its body, or with `late` those that its value names.
+    pub fn tags(&self, late: bool) -> impl Iterator<Item = &Template> {
+        self.options.tags.iter().filter(move |tag| self.template_phase(tag).late == late)
     }
 
     /// Whether `each` goes over the result.

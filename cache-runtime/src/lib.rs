@@ -52,6 +52,8 @@ mod simulation;
 
 pub mod testing;
 
+pub mod entry;
+
 #[expect(missing_docs, reason = "only the attributes use these")]
 mod expansion;
 
@@ -72,10 +74,14 @@ mod format;
 
 mod base;
 
-pub use api::{Bloom, Builder, Cache, Config, Credentials, bypass, refresh, transaction};
+pub use api::{
+    Bloom, Builder, Cache, Config, Credentials, bypass, depends_on, refresh, transaction, untracked,
+};
 pub use base::error::Error;
 pub use base::store_error::{StoreError, StoreErrorKind};
 pub use cache_macros::{cached, evict, key, put};
+pub use call::Shareable;
+pub use entry::Entry;
 pub use format::codec::Value;
 pub use format::key::Key;
 pub use stats::{Stats, TemplateStats};
@@ -85,7 +91,8 @@ pub use store::Mode;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::call::{
-        Access, Batch, Cached, EMPTY_TTL_LIMIT, ErrorsOf, Storing, Target, Targets, Ttl, Write,
+        Access, Batch, Cached, EMPTY_TTL_LIMIT, ErrorsOf, Medium, Storing, Target, Targets, Ttl,
+        Write,
     };
     pub use crate::expansion::*;
     pub use crate::format::key::Member;

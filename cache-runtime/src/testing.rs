@@ -7,7 +7,8 @@ use crate::format::key::{Role, Usage};
 
 /// Checks the templates of all annotated functions in the program against each other.
 ///
-/// Call it from a test in a crate that links all of them.
+/// Call it from a test in a crate that links all of them. The template of a `key!` counts as one
+/// that is read and attached, since it may go to `Cache::entry` or `depends_on`.
 ///
 /// # Errors
 ///
@@ -38,10 +39,12 @@ pub fn check_keys() -> Result<(), KeyProblems> {
         let rivals = cached[at + 1..].iter().filter(|other| first.collides_with(other));
         problems.extend(rivals.map(|second| format!("{first} and {second} can give the same key")));
     }
-    for key in unmatched(&[Role::EvictedKey, Role::PutKey], &cached) {
+    let read = templates(&[Role::SingleKey, Role::BatchKey, Role::Rendered]);
+    for key in unmatched(&[Role::EvictedKey, Role::PutKey], &read) {
         problems.push(format!("the key {key} matches no #[cached] key"));
     }
-    for tag in unmatched(&[Role::EvictedTag], &templates(&[Role::AttachedTag])) {
+    let attached = templates(&[Role::AttachedTag, Role::ResultTag, Role::Rendered]);
+    for tag in unmatched(&[Role::EvictedTag], &attached) {
         problems.push(format!("the tag {tag} is attached to nothing"));
     }
     if problems.is_empty() { Ok(()) } else { Err(KeyProblems(problems)) }

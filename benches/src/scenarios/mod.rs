@@ -3,6 +3,7 @@
 mod batches;
 mod bloom;
 mod builds;
+mod dependencies;
 mod fleets;
 mod floods;
 mod freshness;
@@ -80,6 +81,8 @@ pub const SCENARIOS: &[Scenario] = scenarios! {
     }
     Features {
         "variants" => variants::variants,
+        "dependencies" => dependencies::dependencies,
+        "closures" => dependencies::closures,
         "memory-store" => variants::memory_store,
         "batch" => batches::beside_mget,
         "write-trips" => writes::trips,

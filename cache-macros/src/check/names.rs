@@ -3,7 +3,7 @@
 use syn::ext::IdentExt;
 use syn::{Error, Result};
 
-use crate::model::Model;
+use crate::model::{Model, Source};
 use crate::options::{Attribute, Binding, Each};
 use crate::suggest;
 use crate::template::{Piece, Template};
@@ -13,6 +13,9 @@ pub fn check(model: &Model) -> Result<()> {
     for template in options.templates() {
         placeholders(model, template)?;
         braces(model, template)?;
+    }
+    if model.attribute == Attribute::Cached {
+        result_of_read(model)?;
     }
     distinct(&options.keys)?;
     distinct(&options.tags)?;
@@ -25,21 +28,44 @@ fn placeholders(model: &Model, template: &Template) -> Result<()> {
     let Some(unknown) = names.find(|name| model.source(name).is_none()) else {
         return Ok(());
     };
-    let advice = if unknown == "result" {
-        "a `#[cached]` key is needed before the body runs, so build it from the arguments".into()
-    } else {
-        let options = &model.options;
-        let inputs = model.function.inputs.iter().filter(|i| !model.function.is_handle(i));
-        let known: Vec<String> = (inputs.map(|input| input.name.clone()))
-            .chain(options.with.iter().map(|with| with.name.to_string()))
-            .chain(options.each.iter().map(|each| each.item.to_string()))
-            .chain((model.attribute != Attribute::Cached).then(|| "result".to_owned()))
-            .collect();
-        let known: Vec<&str> = known.iter().map(String::as_str).collect();
-        suggest::alternatives(unknown, &known)
-    };
+    let options = &model.options;
+    let is_tag = options.tags.iter().any(|tag| std::ptr::eq(tag, template));
+    let inputs = model.function.inputs.iter().filter(|i| !model.function.is_handle(i));
+    let known: Vec<String> = (inputs.map(|input| input.name.clone()))
+        .chain(options.with.iter().map(|with| with.name.to_string()))
+        .chain(options.each.iter().map(|each| each.item.to_string()))
+        .chain((is_tag || model.attribute != Attribute::Cached).then(|| "result".to_owned()))
+        .collect();
+    let known: Vec<&str> = known.iter().map(String::as_str).collect();
+    let advice = suggest::alternatives(unknown, &known);
     let message = format!("unknown placeholder `<{unknown}>`; {advice}");
     Err(Error::new(template.span, message))
+}
+
+/// Only a read's tags can name its result, and they are rendered where the arguments are gone.
+fn result_of_read(model: &Model) -> Result<()> {
+    let options = &model.options;
+    if let Some(key) = options.keys.iter().find(|key| model.template_phase(key).late) {
+        let message = "a `#[cached]` key is needed before the body runs, so build it from the \
+                       arguments; only `tags` can use `result`";
+        return Err(Error::new(key.span, message));
+    }
+    if let Some(tag) = model.tags(true).find(|tag| model.template_phase(tag).per_item) {
+        let message = "a tag that uses `result` is rendered from the row; \
+                       take the id from there too, as in `<result.id>`";
+        return Err(Error::new(tag.span, message));
+    }
+    for binding in options.with.iter().filter(|with| model.expr_phase(&with.value).late) {
+        if let Some(input) = model.inputs_of(&binding.value).first() {
+            let message = format!(
+                "`{}` is gone by the time there is a result; give it a placeholder of its own, \
+                 or call `depends_on` in the body",
+                input.name
+            );
+            return Err(Error::new_spanned(&binding.value, message));
+        }
+    }
+    Ok(())
 }
 
 /// `"shop:{id}"` is a valid key, but never the one that was meant.
@@ -50,7 +76,12 @@ fn braces(model: &Model, template: &Template) -> Result<()> {
         for (inside, _) in opened.filter_map(|opened| opened.split_once('}')) {
             let root = inside.split_once('.').map_or(inside, |(root, _)| root);
             let is_rendered = template.placeholders().any(|p| p.place.root == root);
-            if model.source(root).is_some() && !is_rendered {
+            let is_key_of_read = model.attribute == Attribute::Cached
+                && model.options.keys.iter().any(|key| std::ptr::eq(key, template));
+            let is_known = model
+                .source(root)
+                .is_some_and(|source| !(is_key_of_read && matches!(source, Source::Result)));
+            if is_known && !is_rendered {
                 let message = format!("`{{{inside}}}` is literal text; write `<{inside}>`");
                 return Err(Error::new(template.span, message));
             }

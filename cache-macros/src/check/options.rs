@@ -57,6 +57,16 @@ fn contradictions(options: &Options) -> Result<()> {
             !options.logical && options.stale_if.is_none(),
             "only `strategy = \"logical\"` and `stale_if` serve expired values",
         ),
+        (
+            "local",
+            options.is_remote_only() && options.is_local_only(),
+            "with `remote = false` the value would be kept nowhere",
+        ),
+        (
+            "bloom",
+            options.is_local_only(),
+            "with `remote = false` the cache cannot make the empty value for an id that a filter rules out",
+        ),
         ("stale_if", is_batch, "a batch (`each`) cannot fall back on expired values"),
         ("not_found", is_batch, "a batch (`each`) marks an id as absent by leaving it out"),
     ];
@@ -128,6 +138,7 @@ fn closures(model: &Model) -> Result<()> {
         ("ttl", ttl),
         ("store_if", options.store_if.as_ref()),
         ("stale_if", options.stale_if.as_ref()),
+        ("size", options.size.as_ref()),
         ("by", options.each.as_ref().and_then(|e| e.by.as_ref())),
     ];
     for (name, closure) in closures {

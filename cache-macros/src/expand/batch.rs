@@ -44,7 +44,7 @@ fn describe(model: &Model, each: &Each) -> TokenStream {
     let item = &each.item;
     let phase = Phase { per_item: true, late: false };
     let bindings = keys::bindings(model, phase);
-    let tags = model.options.tags.len();
+    let tags = model.tags(false).count();
     let (fill, member) = (keys::fill_entry(model), keys::member(model));
     code! {
         |#item, __key, __tags| {

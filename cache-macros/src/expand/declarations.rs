@@ -15,10 +15,27 @@ pub fn expand(model: &Model) -> TokenStream {
         Attribute::Put => (code!(PutKey), code!(AttachedTag)),
         Attribute::Evict => (code!(EvictedKey), code!(EvictedTag)),
     };
+    let late_role =
+        if model.attribute == Attribute::Cached { code!(ResultTag) } else { tag_role.clone() };
     let keys = model.options.keys.iter().map(|key| (key, &key_role));
-    let tags = model.options.tags.iter().map(|tag| (tag, &tag_role));
-    let templates = keys.chain(tags).map(|(template, role)| {
-        let (text, pattern) = (&template.text, pattern(model, template));
+    let tags = model.tags(false).map(|tag| (tag, &tag_role));
+    let templates = keys.chain(tags).chain(model.tags(true).map(|tag| (tag, &late_role)));
+    let is_shared = model.options.given("shared").is_some();
+    declare(templates, is_shared, |placeholder| is_integer(model, placeholder))
+}
+
+/// Defines the `__DECLARATION` of a `key!`.
+pub fn of_key(template: &Template) -> TokenStream {
+    declare([(template, &code!(Rendered))].into_iter(), false, |_| false)
+}
+
+fn declare<'a>(
+    templates: impl Iterator<Item = (&'a Template, &'a TokenStream)>,
+    is_shared: bool,
+    is_integer: impl Fn(&Placeholder) -> bool,
+) -> TokenStream {
+    let templates = templates.map(|(template, role)| {
+        let (text, pattern) = (&template.text, pattern(template, &is_integer));
         code! {
             ::cache_runtime::__private::Template {
                 role: ::cache_runtime::__private::Role::#role,
@@ -27,7 +44,6 @@ pub fn expand(model: &Model) -> TokenStream {
             }
         }
     });
-    let is_shared = model.options.given("shared").is_some();
     code! {
         static __DECLARATION: ::cache_runtime::__private::Declaration =
             ::cache_runtime::__private::Declaration {
@@ -44,11 +60,11 @@ pub fn expand(model: &Model) -> TokenStream {
 }
 
 /// The template with `%d` for an integer, `%h` for a hash and `%s` for any other placeholder.
-fn pattern(model: &Model, template: &Template) -> String {
+fn pattern(template: &Template, is_integer: impl Fn(&Placeholder) -> bool) -> String {
     let pieces = template.pieces.iter().map(|piece| match piece {
         Piece::Text(text) => text.as_str(),
         Piece::Placeholder(placeholder) if placeholder.hashed => "%h",
-        Piece::Placeholder(placeholder) if is_integer(model, placeholder) => "%d",
+        Piece::Placeholder(placeholder) if is_integer(placeholder) => "%d",
         Piece::Placeholder(_) => "%s",
     });
     pieces.collect()

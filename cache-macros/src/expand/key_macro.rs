@@ -5,9 +5,9 @@ use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, Result, Token};
 
-use super::keys;
+use super::{declarations, keys};
 use crate::options::Binding;
-use crate::template::Template;
+use crate::template::{Placeholder, Template};
 
 struct Arguments {
     template: Template,
@@ -28,23 +28,38 @@ impl Parse for Arguments {
 }
 
 pub fn key(tokens: TokenStream) -> TokenStream {
-    let (empty, arguments) = (keys::empty(), syn::parse2(tokens));
-    let statements = arguments.map_or_else(Error::into_compile_error, |found| statements(&found));
-    code! {{
-        let mut __key = #empty;
-        #statements
-        __key
-    }}
+    syn::parse2(tokens).map_or_else(
+        |error: Error| {
+            let (error, empty) = (error.into_compile_error(), keys::empty());
+            code!({ #error #empty })
+        },
+        |arguments| expand(&arguments),
+    )
 }
 
-fn statements(Arguments { template, bindings }: &Arguments) -> TokenStream {
-    let definitions = bindings.iter().map(keys::define);
-    let rendering = keys::render(&code!(__key), template, |placeholder| {
+fn expand(Arguments { template, bindings }: &Arguments) -> TokenStream {
+    let value = |placeholder: &Placeholder| {
         let place = &placeholder.place;
         let binding = bindings.iter().find(|b| b.name.unraw() == place.root);
         // Only the literal's own span can see the caller's variables.
         let root = binding.map_or_else(|| keys::ident(&place.root, place.span), keys::local);
-        keys::push(placeholder, &keys::access(root, place))
-    });
-    code!(#(#definitions)* #rendering)
+        keys::access(root, place)
+    };
+    let declaration = declarations::of_key(template);
+    let definitions = bindings.iter().map(keys::define);
+    let rendering = keys::render(&code!(__key), template, |part| keys::push(part, &value(part)));
+    let unserialized =
+        template.placeholders().map(|part| keys::push_unserialized(part, &value(part)));
+    code! {{
+        let mut __key = {
+            #declaration
+            static __SITE: ::cache_runtime::__private::KeySite =
+                ::cache_runtime::__private::KeySite::new(&__DECLARATION);
+            ::cache_runtime::Key::at(|| &__SITE)
+        };
+        #(#definitions)*
+        #rendering
+        #(#unserialized)*
+        __key
+    }}
 }

@@ -98,7 +98,7 @@ pub fn bindings(model: &Model, phase: Phase) -> TokenStream {
 pub fn declare_entry(model: &Model) -> TokenStream {
     let for_reading = code!(<::cache_runtime::Key as ::core::default::Default>::default());
     let key = if model.attribute == Attribute::Cached { for_reading.clone() } else { empty() };
-    let count = model.options.tags.len();
+    let count = model.tags(false).count();
     let tags = std::iter::repeat_n(&for_reading, count);
     code! {
         let mut __key = #key;
@@ -111,14 +111,13 @@ pub fn fill_entry(model: &Model) -> TokenStream {
     let part = |placeholder: &Placeholder| push(placeholder, &value(model, placeholder));
     let keys = model.options.keys.iter();
     let keys = keys.map(|key| render(&code!(__key), key, part));
-    let tags = model.options.tags.iter().enumerate();
+    let tags = model.tags(false).enumerate();
     let tags = tags.map(|(at, tag)| render(&code!(__tags[#at]), tag, part));
     let placeholders = model.options.keys.iter().flat_map(Template::placeholders);
-    keys.chain(placeholders.map(|p| push_unserialized(model, p))).chain(tags).collect()
+    keys.chain(placeholders.map(|p| push_unserialized(p, &value(model, p)))).chain(tags).collect()
 }
 
-fn push_unserialized(model: &Model, placeholder: &Placeholder) -> TokenStream {
-    let value = value(model, placeholder);
+pub fn push_unserialized(placeholder: &Placeholder, value: &TokenStream) -> TokenStream {
     code_at! { placeholder.place.span =>
         __key.push_unserialized(
             ::cache_runtime::__private::Argument::of(&#value).unserialized(&#value),

@@ -26,6 +26,7 @@ mod form;
 mod handles;
 mod key_macro;
 mod keys;
+mod result_tags;
 mod settings;
 mod write;
 

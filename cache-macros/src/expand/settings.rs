@@ -7,10 +7,10 @@ use proc_macro2::{Span, TokenStream};
 use syn::spanned::Spanned;
 use syn::{Expr, Ident};
 
-use super::handles;
+use super::{handles, result_tags};
 use crate::function::types;
 use crate::model::Model;
-use crate::options::{Duration, Ttl};
+use crate::options::{Attribute, Duration, Ttl};
 
 /// Defines `__storing`. `stored` is the runtime's marker for the type in the cache.
 pub fn storing(model: &Model, stored: &TokenStream) -> TokenStream {
@@ -22,6 +22,7 @@ pub fn storing(model: &Model, stored: &TokenStream) -> TokenStream {
     let version = version.map_or_else(|| code!(0), |version| code!(const { #version }));
     let ttl = options.ttl.as_ref().map(|value| ttl(model, value));
     let store_if = options.store_if.as_ref().map(|test| store_if(model, test));
+    let is_read = model.attribute == Attribute::Cached;
     let settings = [
         ("jitter", options.jitter.as_ref().map(duration)),
         ("empty_ttl", options.empty_ttl.as_ref().map(duration)),
@@ -29,22 +30,19 @@ pub fn storing(model: &Model, stored: &TokenStream) -> TokenStream {
         ("logical", options.logical.then(TokenStream::new)),
         ("falling_back", options.stale_if.as_ref().map(|_| TokenStream::new())),
         ("store_if", store_if),
+        ("size", options.size.as_ref().map(|measure| size(model, measure))),
+        ("result_tags", result_tags::renderer(model).filter(|_| is_read)),
     ];
-    let new = code_at!(at => new(#template, __instance.fingerprint, __same, #ttl));
+    let new = code_at!(at => new(#template, __instance.fingerprint, __medium, #ttl));
     let storing = build("Storing", &new, settings, at);
-    let value = model.function.value_type();
-    let is_like_response = types::name(value)
-        .is_some_and(|name| matches!(&*name, "Json" | "Html" | "Response" | "HttpResponse"));
-    let assertion = is_like_response
-        .then(|| code_at!(at => ::cache_runtime::__private::assert_not_response(__same);));
+    let medium = medium(model, stored);
     code_at! { at =>
-        let __same = #stored.same();
-        #assertion
+        #medium
         let __instance = {
             static __SITE: ::cache_runtime::__private::Site =
                 ::cache_runtime::__private::Site::new(&[#(#handles),*], &__DECLARATION);
             __SITE.instance(
-                __same,
+                __medium,
                 #version,
                 ::core::any::type_name_of_val(&|| ()),
             )
@@ -53,14 +51,38 @@ pub fn storing(model: &Model, stored: &TokenStream) -> TokenStream {
     }
 }
 
+/// Defines `__medium`.
+fn medium(model: &Model, stored: &TokenStream) -> TokenStream {
+    let at = model.function.output.span();
+    if model.options.is_local_only() {
+        return code_at! { at =>
+            let __medium = ::cache_runtime::__private::Medium::process(
+                #stored.measured().size(),
+                #stored.collection().is_empty(),
+            );
+        };
+    }
+    let is_like_response = types::name(model.function.value_type())
+        .is_some_and(|name| matches!(&*name, "Json" | "Html" | "Response" | "HttpResponse"));
+    let assertion = is_like_response
+        .then(|| code_at!(at => ::cache_runtime::__private::assert_not_response(__same);));
+    code_at! { at =>
+        let __same = #stored.same();
+        #assertion
+        let __medium = ::cache_runtime::__private::Medium::encoded(__same);
+    }
+}
+
 /// Defines `__call`, from `__storing`.
 pub fn call(model: &Model) -> TokenStream {
     let options = &model.options;
     let at = model.function.output.span();
+    let parts = result_tags::parts(model).map(|parts| code!(let __parts = #parts;));
     let settings = [
+        ("tag_parts", parts.as_ref().map(|_| code!(&__parts))),
         ("wait", options.wait.as_ref().map(duration)),
         ("in_background", options.refreshes_in_background().then(TokenStream::new)),
-        ("remote_only", options.remote_only.then(TokenStream::new)),
+        ("remote_only", options.is_remote_only().then(TokenStream::new)),
         ("bloom", options.bloom.as_ref().map(filter)),
         ("cache", options.cache.as_ref().map(|_| code!(__cache))),
         ("through", handles::collector(model).map(|add| code!(__instance.access(#add)))),
@@ -69,6 +91,7 @@ pub fn call(model: &Model) -> TokenStream {
     let call = build("Cached", &code_at!(at => new(__storing)), settings, at);
     code_at! { at =>
         #cache
+        #parts
         let __call = #call;
     }
 }
@@ -144,5 +167,13 @@ fn store_if(model: &Model, test: &Expr) -> TokenStream {
         code!(|__value| ::cache_runtime::__private::store_row_if(__value, #test))
     } else {
         code!(#test)
+    }
+}
+
+fn size(model: &Model, measure: &Expr) -> TokenStream {
+    if model.stores_rows() {
+        code!(|__value| ::cache_runtime::__private::size_of_row(__value, #measure))
+    } else {
+        code!(#measure)
     }
 }

@@ -34,7 +34,8 @@ impl Attribute {
         const NAMING: &[&str] = &["key", "tags", "with", "bloom", "cache"];
         const STORING: &[&str] =
             &["ttl", "jitter", "strategy", "empty_ttl", "stale", "store_if", "version", "shared"];
-        const LOADING: &[&str] = &["skip", "not_found", "stale_if", "refresh", "wait", "local"];
+        const LOADING: &[&str] =
+            &["skip", "not_found", "stale_if", "refresh", "wait", "local", "remote", "size"];
         match self {
             Self::Cached => [NAMING, STORING, LOADING, &["each"]].concat(),
             Self::Evict => [NAMING, &["each", "autocommit"]].concat(),
@@ -57,7 +58,9 @@ pub struct Options {
     pub wait: Option<Duration>,
     pub logical: bool,
     pub inline: bool,
-    pub remote_only: bool,
+    local: Option<bool>,
+    remote: Option<bool>,
+    pub size: Option<Expr>,
     pub not_found: Option<Expr>,
     pub stale_if: Option<Expr>,
     pub store_if: Option<Expr>,
@@ -86,6 +89,14 @@ impl Options {
 
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
         self.keys.iter().chain(&self.tags)
+    }
+
+    pub fn is_remote_only(&self) -> bool {
+        self.local == Some(false)
+    }
+
+    pub fn is_local_only(&self) -> bool {
+        self.remote == Some(false)
     }
 
     pub fn refreshes_in_background(&self) -> bool {
@@ -128,7 +139,9 @@ impl Options {
             "wait" => self.wait = Some(value(meta)?),
             "strategy" => self.logical = values::choice(name, meta, ["mutex", "logical"])? == 1,
             "refresh" => self.inline = values::choice(name, meta, ["background", "inline"])? == 1,
-            "local" => self.remote_only = !value::<LitBool>(meta)?.value,
+            "local" => self.local = Some(value::<LitBool>(meta)?.value),
+            "remote" => self.remote = Some(value::<LitBool>(meta)?.value),
+            "size" => self.size = Some(value(meta)?),
             "autocommit" | "shared" => values::flag(name, meta)?,
             "not_found" => self.not_found = Some(value(meta)?),
             "stale_if" => self.stale_if = Some(value(meta)?),

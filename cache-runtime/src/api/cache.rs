@@ -158,7 +158,9 @@ impl Cache {
                 && engine.store.now() < stored.kept_until
         };
         Ok(match Entry::parse(&bytes) {
-            Entry::Value(stored) if !is_evicted && counts(&stored) => codec::decode(stored.payload),
+            Entry::Value(stored) if !is_evicted && !stored.is_placeholder() && counts(&stored) => {
+                codec::decode(stored.payload)
+            }
             _ => None,
         })
     }

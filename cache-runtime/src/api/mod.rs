@@ -13,4 +13,4 @@ pub use self::builder::Builder;
 pub use self::cache::Cache;
 pub use self::config::Config;
 pub use self::credentials::Credentials;
-pub use self::scopes::{bypass, refresh, transaction};
+pub use self::scopes::{bypass, depends_on, refresh, transaction, untracked};

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use crate::base::random::RandomState;
+use crate::format::key::Key;
 use crate::protocol::context::{Context, Reads, enter};
 use crate::protocol::write::{Ending, Transaction};
 
@@ -38,6 +39,42 @@ pub fn refresh<F: Future>(future: F) -> impl Future<Output = F::Output> {
 /// Cached calls inside `future` run their bodies, and neither read nor store. Writes still evict.
 pub fn bypass<F: Future>(future: F) -> impl Future<Output = F::Output> {
     enter(|context| context.reads = Reads::Uncached, future)
+}
+
+/// Cached calls inside `future` do not become dependencies of the value that is being loaded, so
+/// that value outlives their eviction. Use it for a part that may lag, such as a counter.
+pub fn untracked<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    enter(|context| context.collector = None, future)
+}
+
+/// Attaches a tag to the value that is being loaded, and to those that are built on it. Outside a
+/// load it does nothing.
+///
+/// An eviction of the tag that overlaps the load wins, whether it comes before this call or after.
+///
+/// ```
+/// # use cache_runtime::{Cache, cached, depends_on, key};
+/// #[cached(key = "thread:<id>:authors", ttl = "5m")]
+/// async fn authors(id: u64) -> Vec<u64> {
+///     let authors = vec![3, 8]; // The query.
+///     for author in &authors {
+///         depends_on(key!("user:<author>"));
+///     }
+///     authors
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), cache_runtime::Error> {
+/// # let cache = Cache::memory();
+/// # cache.install()?;
+/// authors(1).await;
+/// cache.evict_tag("user:8").await?;
+/// authors(1).await;
+/// assert_eq!(cache.stats().template("thread:<id>:authors").loads, 2);
+/// # Ok(()) }
+/// ```
+pub fn depends_on(tag: impl Into<Key>) {
+    let tags = [tag.into()];
+    Context::with(|context| context.collector.iter().for_each(|it| it.add_tags(&tags)));
 }
 
 /// Wraps a database transaction, from its beginning to its commit or rollback.

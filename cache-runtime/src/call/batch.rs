@@ -9,15 +9,15 @@ use futures_util::future::BoxFuture;
 
 use super::start::Miss;
 use super::storing::{Storing, restore};
-use super::{Cached, Target};
+use super::{Cached, Shareable, Target};
 use crate::base::time::Instant;
-use crate::format::codec::Value;
 use crate::format::key::{Key, Member};
 use crate::protocol::context::Context;
 use crate::protocol::read::{Found, Load, Progress, Read};
 
 pub struct Batch<'a, Id, Row> {
     storing: &'a Storing<Option<Row>>,
+    tag_parts: &'a [Key],
     /// Each distinct id, in the order asked. Its index here is that of its request.
     ids: Vec<(Id, Source<Row>)>,
     /// The part of the read that the next run of the body is for.
@@ -25,7 +25,7 @@ pub struct Batch<'a, Id, Row> {
     /// For the ids without a local copy, if there are any.
     read: Option<Box<Read>>,
     /// Rows that no entry can hold: a second one for an id, or one whose id was not asked for.
-    surplus: Vec<(Id, Row)>,
+    surplus: Vec<(Id, Option<Row>)>,
 }
 
 enum Source<Row> {
@@ -37,7 +37,7 @@ enum Source<Row> {
 
 impl<Row> Cached<'_, Option<Row>>
 where
-    Option<Row>: Value,
+    Option<Row>: Shareable,
 {
     /// `describe` renders an id's key and tags, and returns its Bloom member.
     pub fn batch<Id: Clone + Eq + Hash>(
@@ -50,6 +50,7 @@ where
         let is_first: Vec<_> = asked.iter().map(|id| seen.insert(id)).collect();
         let mut batch = Batch {
             storing: &self.storing,
+            tag_parts: self.tag_parts,
             ids: Vec::with_capacity(seen.len()),
             load: None,
             read: None,
@@ -87,7 +88,7 @@ where
 
 impl<Id: Clone + Eq + Hash, Row> Batch<'_, Id, Row>
 where
-    Option<Row>: Value,
+    Option<Row>: Shareable,
 {
     /// The ids for the next run of the body, or `None` once all have their rows.
     pub async fn missing(&mut self) -> Option<Vec<Id>> {
@@ -159,6 +160,7 @@ where
                 ids.sort_unstable_by_key(|(index, _)| *index);
                 let (storing, rows) =
                     (*self.storing, body(ids.iter().map(|(_, id)| id.clone()).collect()));
+                let parts = self.tag_parts.to_vec();
                 refresh.spawn(async move {
                     let rows = rows.await.ok()?;
                     let (mut rows, surplus) =
@@ -166,7 +168,7 @@ where
                     let ids = HashMap::from_iter(ids);
                     surplus.is_empty().then_some(move |index, engine: &_, counters: &_| {
                         let row = ids.get(&index).and_then(|id| rows.remove(id));
-                        storing.prepare(&row, engine, counters)
+                        storing.prepare(&row, &parts, engine, counters)
                     })
                 });
             }
@@ -184,7 +186,7 @@ where
             Source::Known(row) => (id, row),
             Source::Read | Source::Body => (id, None),
         });
-        asked.chain(self.surplus.into_iter().map(|(id, row)| (id, Some(row))))
+        asked.chain(self.surplus)
     }
 
     /// Returns the ids to refresh in the background, if there are any.
@@ -219,16 +221,22 @@ where
         let (mut rows, surplus) = sort_rows(rows, &self.ids.iter().map(|(id, _)| id).collect());
         for (id, source) in self.ids.iter_mut().filter(|(_, source)| matches!(source, Source::Body))
         {
-            *source = Source::Known(rows.remove(id));
+            let row = rows.remove(id);
+            self.storing.report_tags(&row, self.tag_parts);
+            *source = Source::Known(row);
         }
         if !surplus.is_empty() {
-            self.surplus.extend(surplus);
+            for (id, row) in surplus {
+                let row = Some(row);
+                self.storing.report_tags(&row, self.tag_parts);
+                self.surplus.push((id, row));
+            }
             load?.discard();
             return None;
         }
         Some(load?.fill(&mut |index: usize, engine: &_, counters: &_| {
             let row = if let Source::Known(row) = &self.ids[index].1 { row } else { &None };
-            self.storing.prepare(row, engine, counters)
+            self.storing.prepare(row, self.tag_parts, engine, counters)
         }))
     }
 }

@@ -4,25 +4,27 @@ use std::borrow::Borrow;
 use std::pin::Pin;
 use std::time::Duration;
 
-use super::Access;
 use super::start::Pending;
 use super::storing::{Lifetime, Storing, restore};
+use super::{Access, Shareable};
 use crate::api::{Bloom, Cache};
-use crate::format::codec::Value;
+use crate::format::key::Key;
 use crate::protocol::read::{Load, OnExpiry, Prepare, Progress};
 
 #[must_use]
 pub struct Cached<'a, V> {
     pub(super) storing: Storing<V>,
-    pub(super) wait: Duration,
-    pub(super) keeps_copies: bool,
+    pub(crate) wait: Duration,
+    pub(crate) keeps_copies: bool,
     pub(super) access: Access,
     refreshes_in_background: bool,
-    pub(super) bloom: Option<&'static Bloom>,
+    pub(crate) bloom: Option<&'static Bloom>,
     pub(super) cache: Option<&'a Cache>,
+    /// What the tags that name the result take from the arguments.
+    pub(super) tag_parts: &'a [Key],
 }
 
-impl<'a, V: Value> Cached<'a, V> {
+impl<'a, V: Shareable> Cached<'a, V> {
     #[inline]
     pub fn new(storing: Storing<V>) -> Self {
         Self {
@@ -33,6 +35,7 @@ impl<'a, V: Value> Cached<'a, V> {
             refreshes_in_background: false,
             bloom: None,
             cache: None,
+            tag_parts: &[],
         }
     }
 
@@ -66,6 +69,11 @@ impl<'a, V: Value> Cached<'a, V> {
         Self { access: access.max(self.access), ..self }
     }
 
+    #[inline]
+    pub fn tag_parts(self, tag_parts: &'a [Key]) -> Self {
+        Self { tag_parts, ..self }
+    }
+
     /// Runs the body, if at all, in the caller's task.
     ///
     /// # Errors
@@ -92,7 +100,7 @@ impl<'a, V: Value> Cached<'a, V> {
     ) -> Result<V, E> {
         let mut load = match Self::answer(pending.advance().await) {
             Ok(value) => return Ok(value),
-            Err(None) => return body.await,
+            Err(None) => return body.await.inspect(|value| self.report_tags(value)),
             Err(Some(load)) => load,
         };
         match load.run(body).await {
@@ -120,7 +128,8 @@ impl<'a, V: Value> Cached<'a, V> {
             Ok(value) => {
                 if let Some(refresh) = refresh {
                     let (storing, body) = (self.storing, body());
-                    refresh.spawn(async move { Some(preparing(storing, body.await.ok()?)) });
+                    let parts = self.tag_parts.to_vec();
+                    refresh.spawn(async move { Some(preparing(storing, parts, body.await.ok()?)) });
                 }
                 return Ok(value);
             }
@@ -140,7 +149,9 @@ impl<'a, V: Value> Cached<'a, V> {
         load: Option<Box<Load>>,
         body: Pin<&mut impl Future<Output = Result<V, E>>>,
     ) -> Result<V, E> {
-        let Some(mut load) = load else { return body.await };
+        let Some(mut load) = load else {
+            return body.await.inspect(|value| self.report_tags(value));
+        };
         let value = match load.run(body).await {
             Ok(value) => value,
             Err(error) => return Self::fail(load, error),
@@ -149,9 +160,14 @@ impl<'a, V: Value> Cached<'a, V> {
     }
 
     async fn fill(&self, load: Box<Load>, value: V) -> V {
-        let stored = load.fill(&mut preparing(self.storing, &value));
+        self.report_tags(&value);
+        let stored = load.fill(&mut preparing(self.storing, self.tag_parts, &value));
         stored.await;
         value
+    }
+
+    pub(super) fn report_tags(&self, value: &V) {
+        self.storing.report_tags(value, self.tag_parts);
     }
 
     /// An inline refresh that fails gives the old value.
@@ -169,6 +185,12 @@ impl<'a, V: Value> Cached<'a, V> {
     }
 }
 
-fn preparing<V: Value>(storing: Storing<V>, value: impl Borrow<V>) -> impl Prepare {
-    move |_, engine: &_, counters: &_| storing.prepare(value.borrow(), engine, counters)
+fn preparing<V: Shareable>(
+    storing: Storing<V>,
+    tag_parts: impl Borrow<[Key]>,
+    value: impl Borrow<V>,
+) -> impl Prepare {
+    move |_, engine: &_, counters: &_| {
+        storing.prepare(value.borrow(), tag_parts.borrow(), engine, counters)
+    }
 }

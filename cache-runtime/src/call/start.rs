@@ -4,10 +4,9 @@ use std::any::TypeId;
 use std::sync::{Arc, Once};
 
 use super::storing::{Storing, restore};
-use super::{Access, Cached};
+use super::{Access, Cached, Shareable};
 use crate::base::error::Error;
 use crate::base::time::{Instant, LONGEST};
-use crate::format::codec::Value;
 use crate::format::key::{Key, Member};
 use crate::format::raw_key;
 use crate::local::{Usable, Wanted};
@@ -28,6 +27,7 @@ pub struct Target<'a> {
 pub struct Pending(Option<Box<Read>>);
 
 /// What to do when no local copy was served.
+#[derive(Clone, Copy)]
 pub(super) enum Miss {
     Read,
     /// There is a copy, which a renewal of the lease may make current.
@@ -36,6 +36,11 @@ pub(super) enum Miss {
 }
 
 impl Pending {
+    /// The value, if the store has one. It never loads.
+    pub(crate) async fn look<V: Shareable>(self) -> Option<V> {
+        restore(self.0?.look().await?)
+    }
+
     pub(super) async fn advance(self) -> Progress {
         match self.0 {
             Some(mut read) => read.advance().await,
@@ -44,7 +49,7 @@ impl Pending {
     }
 }
 
-impl<V: Value> Cached<'_, V> {
+impl<V: Shareable> Cached<'_, V> {
     /// Fills `hit` from a local copy. It is not returned, as each layer would copy a large row.
     ///
     /// Compiled once for each type of value, and not for each function.
@@ -82,13 +87,17 @@ impl<V: Value> Cached<'_, V> {
         cache.engine.as_ref()
     }
 
-    /// The key's text, unless the call must skip the cache.
+    /// The key's text, unless the call must skip the cache. Either way, a load that encloses the call
+    /// now depends on it.
     #[inline]
     pub(super) fn cacheable_key<'k>(
         &self,
         context: &Context,
         target: &Target<'k>,
     ) -> Result<&'k [u8], Miss> {
+        if let Some(collector) = &context.collector {
+            collector.add_call(target.key, target.tags);
+        }
         let may_see_uncommitted_rows = match self.access {
             Access::Pool => false,
             Access::Connection => context.is_in_write || uncommitted::may_be_visible(),
@@ -123,11 +132,7 @@ impl<V: Value> Cached<'_, V> {
                 serves_stale: lifetime.is_logical,
                 began,
             };
-            match copy.usable(
-                &engine.local.lease,
-                wanted,
-                target.tags.iter().filter_map(Key::bytes),
-            ) {
+            match copy.usable(&engine.local, wanted, target.tags.iter().filter_map(Key::bytes)) {
                 Usable::Yes => {}
                 Usable::Lapsed => return Some(Err(Miss::Revive)),
                 Usable::No => return None,
@@ -138,6 +143,9 @@ impl<V: Value> Cached<'_, V> {
                 copy.count_hit(&copy.counters);
             } else {
                 copy.count_hit(&engine.templates.counters(template));
+            }
+            if let Some(collector) = &context.collector {
+                collector.add(copy.tags.iter().map(|tag| &tag.key));
             }
             if !copy.is_quick_to_clone() {
                 return Some(Ok(Some(copy.value.clone())));
@@ -180,7 +188,7 @@ impl<V: Value> Cached<'_, V> {
 
     fn new_read(&self, context: &Context, engine: &Arc<Engine>, began: Instant) -> Read {
         let options = Options {
-            codec: Storing::<V>::CODEC,
+            codec: self.storing.medium.codec,
             counters: engine.templates.counters(self.storing.template),
             on_expiry: self.on_expiry(),
             tag_life: self.storing.tag_life(),

@@ -1,16 +1,19 @@
 //! How a function's values become entries, and for how long.
 
-use std::any::{TypeId, type_name};
+use std::any::type_name;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::medium::{Form, Medium, Shareable, erase};
 use crate::base::random::random_range;
 use crate::base::time::LONGEST;
-use crate::format::codec::{self, Refusal, Same, Value};
+use crate::format::codec::{self, Refusal};
 use crate::format::entry::{Draft, Life};
+use crate::format::key::Key;
 use crate::local::AnyValue;
+use crate::protocol::context::Context;
 use crate::protocol::engine::Engine;
-use crate::protocol::read::{Codec, Loaded};
+use crate::protocol::read::Loaded;
 use crate::protocol::tags;
 use crate::stats::{Counters, Event};
 
@@ -24,26 +27,44 @@ pub enum Ttl<V> {
     FromValue(fn(&V) -> Duration),
 }
 
+/// Renders the tags that a value names.
+pub(crate) enum ResultTags<V> {
+    /// From an attribute's templates, given their placeholders that come from the arguments.
+    Rendered(RenderTags<V>),
+    Listed(fn(&V) -> Vec<Key>),
+}
+
+type RenderTags<V> = fn(&V, &[Key]) -> Option<Vec<Key>>;
+
 #[must_use]
 pub struct Storing<V> {
     pub(super) template: &'static str,
     pub(super) fingerprint: u64,
-    same: Same<V>,
+    pub(super) medium: Medium<V>,
     ttl: Ttl<V>,
-    store_if: Option<fn(&V) -> bool>,
-    pub(super) lifetime: Lifetime,
+    pub(crate) store_if: Option<fn(&V) -> bool>,
+    pub(crate) result_tags: Option<ResultTags<V>>,
+    pub(crate) lifetime: Lifetime,
 }
 
 /// The options that turn a `ttl` into a [`Life`].
 #[derive(Clone, Copy, Default)]
-pub(super) struct Lifetime {
-    jitter: Option<Duration>,
-    empty_ttl: Option<Duration>,
-    stale: Option<Duration>,
-    pub(super) is_logical: bool,
+pub(crate) struct Lifetime {
+    pub(crate) jitter: Option<Duration>,
+    pub(crate) empty_ttl: Option<Duration>,
+    pub(crate) stale: Option<Duration>,
+    pub(crate) is_logical: bool,
     /// Whether the function has a `stale_if`.
-    pub(super) falls_back: bool,
+    pub(crate) falls_back: bool,
 }
+
+impl<V> Clone for ResultTags<V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<V> Copy for ResultTags<V> {}
 
 impl<V> Clone for Ttl<V> {
     fn clone(&self) -> Self {
@@ -61,17 +82,11 @@ impl<V> Clone for Storing<V> {
 
 impl<V> Copy for Storing<V> {}
 
-impl<V: Value> Storing<V> {
-    pub(super) const CODEC: &'static Codec = &Codec {
-        type_id: TypeId::of::<V>(),
-        decode: |payload| Some(erase(codec::decode::<V>(payload)?, codec::is_empty(payload))),
-        empty: || Some(erase(codec::empty::<V>()?, true)),
-        footprint: |any| any.value.downcast_ref::<V>().map_or(0, codec::footprint),
-    };
-
+impl<V: Shareable> Storing<V> {
     #[inline]
-    pub fn new(template: &'static str, fingerprint: u64, same: Same<V>, ttl: Ttl<V>) -> Self {
-        Self { template, fingerprint, same, ttl, store_if: None, lifetime: Lifetime::default() }
+    pub fn new(template: &'static str, fingerprint: u64, medium: Medium<V>, ttl: Ttl<V>) -> Self {
+        let lifetime = Lifetime::default();
+        Self { template, fingerprint, medium, ttl, store_if: None, result_tags: None, lifetime }
     }
 
     #[inline]
@@ -111,6 +126,18 @@ impl<V: Value> Storing<V> {
         self
     }
 
+    #[inline]
+    pub fn size(mut self, size: fn(&V) -> usize) -> Self {
+        self.medium.size = size;
+        self
+    }
+
+    #[inline]
+    pub fn result_tags(mut self, render: RenderTags<V>) -> Self {
+        self.result_tags = Some(ResultTags::Rendered(render));
+        self
+    }
+
     /// The life of a tag that this function creates, before it knows the value.
     pub(super) fn tag_life(&self) -> Duration {
         let ttl = match self.ttl {
@@ -120,22 +147,51 @@ impl<V: Value> Storing<V> {
         tags::life_for(self.lifetime.life(ttl, self.lifetime.longest_fresh(ttl)))
     }
 
-    pub(super) fn prepare(&self, value: &V, engine: &Engine, counters: &Counters) -> Loaded {
-        let mut payload = Vec::with_capacity(USUAL_PAYLOAD);
-        let twin = codec::encode(value, self.same, engine.settings.max_value_bytes, &mut payload);
-        let is_empty = twin.is_ok() && codec::is_empty(&payload);
-        let life = self.life(value, is_empty);
-        match twin {
-            Ok(twin) => {
-                let draft = life.map(|life| Draft { payload, life });
-                Loaded { value: erase(twin, is_empty), draft }
-            }
-            Err(refusal) => {
-                if life.is_some() {
-                    refuse(counters, type_name::<V>(), &refusal);
+    pub(super) fn prepare(
+        &self,
+        value: &V,
+        tag_parts: &[Key],
+        engine: &Engine,
+        counters: &Counters,
+    ) -> Loaded {
+        let tags = self.tags_of(value, tag_parts);
+        let (is_empty, refusal) = match self.medium.form {
+            Form::Unencoded { is_empty } => (is_empty(value), None),
+            Form::Encoded { same, encode } => {
+                let mut payload = Vec::with_capacity(USUAL_PAYLOAD);
+                match encode(value, same, engine.settings.max_value_bytes, &mut payload) {
+                    Ok(twin) => {
+                        let is_empty = codec::is_empty(&payload);
+                        let life = self.life(value, is_empty);
+                        let draft = life.map(|life| Draft { payload: Some(payload), life });
+                        return Loaded { value: erase(twin, is_empty), draft, tags, size: None };
+                    }
+                    Err(refusal) => (false, Some(refusal)),
                 }
-                Loaded { value: erase(value.clone(), false), draft: None }
             }
+        };
+        let draft = self.life(value, is_empty).map(|life| Draft { payload: None, life });
+        if let Some(refusal) = refusal.filter(|_| draft.is_some()) {
+            refuse(counters, type_name::<V>(), &refusal);
+        }
+        let size = draft.as_ref().map(|_| (self.medium.size)(value));
+        Loaded { value: erase(value.clone(), is_empty), draft, tags, size }
+    }
+
+    /// Makes the load that encloses this call depend on the tags that `value` names.
+    pub(super) fn report_tags(&self, value: &V, tag_parts: &[Key]) {
+        if self.result_tags.is_some()
+            && let Some(collector) = Context::with(|context| context.collector.clone())
+        {
+            collector.add_tags(&self.tags_of(value, tag_parts));
+        }
+    }
+
+    fn tags_of(&self, value: &V, parts: &[Key]) -> Vec<Key> {
+        match self.result_tags {
+            Some(ResultTags::Rendered(render)) => render(value, parts).unwrap_or_default(),
+            Some(ResultTags::Listed(list)) => list(value),
+            None => Vec::new(),
         }
     }
 
@@ -185,12 +241,12 @@ impl Lifetime {
     }
 }
 
-fn erase<V: Value>(value: V, is_empty: bool) -> AnyValue {
-    AnyValue { value: Arc::new(value), is_empty }
-}
-
-/// The caller's own value, without a clone if nobody shares it.
-pub(super) fn restore<V: Value>(any: AnyValue) -> Option<V> {
+/// The caller's own value, without a clone if nobody shares it. A load that encloses the call now
+/// depends on all that the value does.
+pub(super) fn restore<V: Shareable>(any: AnyValue) -> Option<V> {
+    if let Some(dependencies) = &any.dependencies {
+        Context::with(|context| context.collector.iter().for_each(|it| it.inherit(dependencies)));
+    }
     any.value.downcast().ok().map(Arc::unwrap_or_clone)
 }
 
@@ -200,7 +256,7 @@ fn refuse(counters: &Counters, value_type: &str, refusal: &Refusal) {
         tracing::warn!(
             template = counters.template,
             value_type,
-            "a value is not cached: {refusal}"
+            "a value is kept only in this process: {refusal}"
         );
     }
 }

@@ -12,10 +12,11 @@ use super::{Access, Storing};
 use crate::api::{Bloom, Cache};
 use crate::base::error::Error;
 use crate::format::codec::Value;
-use crate::format::entry::{Header, TagVersion};
+use crate::format::entry::{Header, Source, TagVersion};
 use crate::format::key::{Key, Member};
 use crate::format::raw_key::{self, RawKey};
 use crate::protocol::context::{Context, Reads};
+use crate::protocol::dependencies::Collector;
 use crate::protocol::engine::Engine;
 use crate::protocol::eviction::{Put, Target};
 use crate::protocol::tags::{self, Tags};
@@ -120,8 +121,14 @@ impl Write {
             Destination::establish(engine, self.access, key, tags, storing.tag_life());
         let running = Running::begin(engine, self.targets, self.access, holder.can_hold);
         let (running, destination) = join(running, destination).await;
-        let context = running.context();
-        let put = |value: &V, engine: &Engine| destination?.put(&storing, key, value, engine);
+        let mut context = running.context();
+        let collector = Collector::inside(context.collector.take());
+        context.collector = Some(collector.clone());
+        let put = |value: &V, engine: &Engine| {
+            // To check their versions would take the write another round trip.
+            let has_dependencies = collector.take().is_some();
+            destination.filter(|_| !has_dependencies)?.put(&storing, key, value, engine)
+        };
         running.run(context, holder, body, late, put).await
     }
 }
@@ -239,10 +246,12 @@ impl Destination {
         engine: &Engine,
     ) -> Option<Put> {
         let (counters, now) = (engine.templates.counters(storing.template), engine.store.now());
-        let draft = storing.prepare(value, engine, &counters).draft?;
+        let draft = storing.prepare(value, &[], engine, &counters).draft;
+        let draft = draft.filter(|draft| draft.payload.is_some())?;
         let header = Header {
             fingerprint: key.fingerprint(storing.fingerprint),
             generation: self.generation,
+            source: Source::Put,
         };
         Some(Put {
             key: self.key,

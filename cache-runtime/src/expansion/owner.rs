@@ -28,6 +28,7 @@ fn of_key(key: Usage) -> Option<String> {
             let singles = Usage::all(&[Role::SingleKey]);
             of_partner(key, singles.filter(|&single| key.is_same_template(single)).collect())
         }
+        Role::Rendered => of_rendered(key),
         _ => {
             let readers = Usage::all(&[Role::SingleKey, Role::BatchKey]);
             of_partner(key, readers.filter(|&reader| key.overlaps(reader)).collect())
@@ -38,6 +39,18 @@ fn of_key(key: Usage) -> Option<String> {
 fn of_single(key: Usage) -> Option<String> {
     let has_clash = Usage::all(&[Role::SingleKey]).any(|other| key.clashes_with(other));
     if has_clash { Some(identity(key)) } else { of_template(key) }
+}
+
+/// A closure shares with the functions that have its template. Without one, it keeps apart from
+/// every other template that can render its keys.
+fn of_rendered(key: Usage) -> Option<String> {
+    let readers = Usage::all(&[Role::SingleKey, Role::BatchKey]);
+    let partners: Vec<_> = readers.filter(|&reader| key.is_same_template(reader)).collect();
+    if !partners.is_empty() {
+        return of_partner(key, partners);
+    }
+    let mut others = Usage::all(&[Role::SingleKey, Role::BatchKey, Role::Rendered]);
+    others.any(|other| key.overlaps(other) && !key.is_same_template(other)).then(|| key.shape())
 }
 
 /// One owner is enough to keep `user:all` and `user:<name>` apart. It goes to the template with

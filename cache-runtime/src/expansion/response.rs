@@ -7,7 +7,7 @@ use crate::format::codec::{Same, Value};
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be cached",
     label = "a response is not a value",
-    note = "move the attribute to a function that returns the data, and build the response from it"
+    note = "add `remote = false` to keep it in the process, or move the attribute to a function that returns the data"
 )]
 pub trait NotResponse: Value {}
 

@@ -43,3 +43,7 @@ pub fn ttl_of_row<Row, D: IntoDuration>(row: &Option<Row>, ttl: fn(&Row) -> D) -
 pub fn store_row_if<Row>(row: &Option<Row>, test: fn(&Row) -> bool) -> bool {
     row.as_ref().is_none_or(test)
 }
+
+pub fn size_of_row<Row>(row: &Option<Row>, size: fn(&Row) -> usize) -> usize {
+    row.as_ref().map_or(size_of_val(row), size)
+}

@@ -43,6 +43,11 @@ impl Mark {
         })
     }
 
+    /// On the key of a version the mark stays for a while after this, to show when its write ended.
+    pub(crate) fn ends(&self) -> StoreTime {
+        self.slots.iter().map(|slot| slot.lapses).fold(self.held_until, Ord::max)
+    }
+
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = HEAD.to_vec();
         bytes.push(self.is_shared.into());

@@ -39,6 +39,10 @@ pub(crate) enum Versioned<'a> {
 }
 
 impl Versioned<'_> {
+    pub(crate) fn is_at(self, key: &[u8]) -> bool {
+        versioned(key) == Some(self)
+    }
+
     /// Where its version is.
     pub(crate) fn raw_key(self) -> RawKey {
         let (start, text) = match self {
@@ -53,6 +57,11 @@ impl Versioned<'_> {
 pub(crate) fn versioned(key: &[u8]) -> Option<Versioned<'_>> {
     let of_key = || key.strip_prefix(KEY_VERSION).map(Versioned::Key);
     tag_text(key).map(Versioned::Tag).or_else(of_key)
+}
+
+/// The key whose eviction changes what is at this one: for the version of a key, that key.
+pub(crate) fn evicted_as(key: &RawKey) -> RawKey {
+    key.strip_prefix(KEY_VERSION).map_or_else(|| key.clone(), RawKey::from)
 }
 
 /// The text that a template has rendered, for the key of an entry or of a version.

@@ -7,6 +7,7 @@ mod models;
 use std::any::{Any, TypeId};
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
@@ -14,7 +15,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::lease::{Lease, Term};
 use crate::base::random::RandomState;
-use crate::base::sync::ReadMostly;
+use crate::base::sync::{AtomicU64, ReadMostly};
 use crate::base::time::Instant;
 use crate::format::raw_key::{self, RawKey};
 use crate::stats::{Counters, Event};
@@ -24,7 +25,7 @@ use crate::store::{Listener, Watch, Watches};
 const SHARDS: usize = 16;
 /// What a copy costs besides its key and value: itself, and its place in a table that may be half
 /// empty.
-const COPY_OVERHEAD: usize = 336;
+const COPY_OVERHEAD: usize = 384;
 const TAG_OVERHEAD: usize = 200;
 /// A larger value is cloned outside its shard's lock, so that it holds up no notice.
 const QUICK_CLONE_BYTES: usize = 8 << 10;
@@ -34,6 +35,37 @@ const QUICK_CLONE_BYTES: usize = 8 << 10;
 pub(crate) struct AnyValue {
     pub(crate) value: Arc<dyn Any + Send + Sync>,
     pub(crate) is_empty: bool,
+    /// Apart from the tags that its function declares. A copy has them as watches instead.
+    pub(crate) dependencies: Option<Arc<Dependencies>>,
+}
+
+/// The keys of the versions that a value depends on.
+pub(crate) enum Dependencies {
+    /// Sorted and distinct.
+    Known(Box<[RawKey]>),
+    /// No version can vouch for the value, so nothing that is built on it may be stored.
+    Unknown,
+}
+
+impl Dependencies {
+    /// `None` if there are none.
+    pub(crate) fn of(names: impl IntoIterator<Item = RawKey>) -> Option<Arc<Self>> {
+        let mut names = Vec::from_iter(names);
+        names.sort_unstable();
+        names.dedup();
+        (!names.is_empty()).then(|| Arc::new(Self::Known(names.into())))
+    }
+}
+
+impl AnyValue {
+    /// `None` if they are unknown.
+    pub(crate) fn dependencies(&self) -> Option<&[RawKey]> {
+        match self.dependencies.as_deref() {
+            None => Some(&[]),
+            Some(Dependencies::Known(names)) => Some(names),
+            Some(Dependencies::Unknown) => None,
+        }
+    }
 }
 
 pub(crate) type TagWatches = SmallVec<[Arc<Watch>; 2]>;
@@ -43,8 +75,15 @@ pub(crate) struct LocalCopy {
     pub(crate) value: AnyValue,
     pub(crate) fingerprint: u64,
     pub(crate) is_stale: bool,
-    pub(crate) expires: Instant,
+    /// `None` if it may not be served until the store has vouched for it again.
+    pub(crate) expires: Option<Instant>,
+    /// The declared tags come first, and then the dependencies.
     pub(crate) tags: TagWatches,
+    /// The count of [`Watches::firings`] at which none of `tags` had fired.
+    pub(crate) checked_at: AtomicU64,
+    /// The entry of a value that the store does not hold. As it cannot be read again, it outlasts
+    /// a change to its key, and is then judged by this.
+    pub(crate) private: Option<Arc<Vec<u8>>>,
     /// Those of the template that made the copy, which saves a hit from looking them up.
     pub(crate) counters: Arc<Counters>,
     pub(crate) value_bytes: usize,
@@ -70,12 +109,14 @@ pub(crate) enum Usable {
 }
 
 impl LocalCopy {
+    pub(crate) const NEVER_CHECKED: u64 = u64::MAX;
+
     /// Whether a call that declares these tags may be served this copy.
     #[inline(always)]
     #[expect(clippy::inline_always, reason = "as a call, it makes a hit a tenth slower")]
     pub(crate) fn usable<'t>(
         &self,
-        lease: &Lease,
+        local: &Local,
         wanted: Wanted,
         mut tags: impl Iterator<Item = &'t [u8]>,
     ) -> Usable {
@@ -83,18 +124,32 @@ impl LocalCopy {
         let suits = self.fingerprint == wanted.fingerprint
             && (*self.value.value).type_id() == wanted.type_id
             && (wanted.serves_stale || !self.is_stale)
-            && wanted.began < self.expires
+            && Some(wanted.began) < self.expires
             && tags.all(has_tag);
         if !suits {
             return Usable::No;
         }
         // The lease is read before the tags' watches. In the other order, a tag's notice and then a
         // renewal could both arrive in between, and the renewed lease would cover an evicted copy.
-        let is_covered = lease.covers(wanted.began);
-        if self.tags.iter().any(|tag| tag.has_fired()) {
+        let is_covered = local.lease.covers(wanted.began);
+        if !self.tags.is_empty() && self.has_fired_tag(local.watches.firings()) {
             return Usable::No;
         }
         if is_covered { Usable::Yes } else { Usable::Lapsed }
+    }
+
+    /// Looks at the watches only once after each firing in the process, so that a hit takes no
+    /// longer for having many.
+    #[inline]
+    fn has_fired_tag(&self, firings: u64) -> bool {
+        if self.checked_at.load(Ordering::Relaxed) == firings {
+            return false;
+        }
+        let has_fired = self.tags.iter().any(|tag| tag.has_fired());
+        if !has_fired {
+            self.checked_at.store(firings, Ordering::Relaxed);
+        }
+        has_fired
     }
 
     #[inline]
@@ -132,7 +187,8 @@ struct ByBytes;
 impl Weighter<InlineKey, LocalCopy> for ByBytes {
     fn weight(&self, key: &InlineKey, copy: &LocalCopy) -> u64 {
         let tags: usize = copy.tags.iter().map(|tag| TAG_OVERHEAD + tag.key.len()).sum();
-        (COPY_OVERHEAD + key.len() + copy.value_bytes + tags) as u64
+        let entry = copy.private.as_ref().map_or(0, |entry| entry.capacity());
+        (COPY_OVERHEAD + key.len() + copy.value_bytes + tags + entry) as u64
     }
 }
 
@@ -175,6 +231,15 @@ impl Local {
         }
     }
 
+    /// Keeps a private value in any case. It is served only if `watch` shows that it may be.
+    pub(crate) fn keep_private(&self, key: &[u8], watch: Option<&Watch>, mut copy: LocalCopy) {
+        let mut shard = self.shard(key).write();
+        copy.expires.take_if(|_| watch.is_none_or(Watch::has_fired));
+        let replaced = shard.remove(key);
+        shard.insert(InlineKey::from_slice(key), copy);
+        drop((shard, replaced));
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         self.shards.iter().map(|shard| shard.read().weight()).sum()
     }
@@ -195,14 +260,25 @@ impl Listener for Local {
     /// copy, or has inserted the copy in time for it to be removed here.
     fn changed(&self, key: &[u8]) {
         self.watches.fire(key);
-        let removed = self.shard(key).write().remove(key);
-        drop(removed);
+        let mut shard = self.shard(key).write();
+        let removed = shard.remove_if(key, |copy| copy.private.is_none());
+        if removed.is_none()
+            && let Some(mut private) = shard.peek_mut(key)
+        {
+            private.expires = None;
+        }
+        drop((shard, removed));
     }
 
     fn all_changed(&self) {
         self.watches.fire_all();
         for shard in &self.shards {
-            shard.write().clear();
+            let mut shard = shard.write();
+            let private: Vec<_> =
+                shard.drain().filter(|(_, copy)| copy.private.is_some()).collect();
+            for (key, copy) in private {
+                shard.insert(key, LocalCopy { expires: None, ..copy });
+            }
         }
     }
 }

@@ -28,10 +28,12 @@ fn new_local() -> Arc<Local> {
 
 fn copy(tag: Option<Arc<Watch>>) -> LocalCopy {
     LocalCopy {
-        value: AnyValue { value: Arc::new(7_u8), is_empty: false },
+        value: AnyValue { value: Arc::new(7_u8), is_empty: false, dependencies: None },
         fingerprint: 0,
         is_stale: false,
-        expires: Instant::now() + 2 * HOUR,
+        expires: Some(Instant::now() + 2 * HOUR),
+        checked_at: crate::base::sync::AtomicU64::new(LocalCopy::NEVER_CHECKED),
+        private: None,
         tags: tag.into_iter().collect(),
         counters: Templates::default().counters("shop:<id>"),
         value_bytes: 1,
@@ -40,9 +42,8 @@ fn copy(tag: Option<Arc<Watch>>) -> LocalCopy {
 
 fn is_served(local: &Local, began: Instant) -> bool {
     let wanted = Wanted { type_id: TypeId::of::<u8>(), fingerprint: 0, serves_stale: false, began };
-    let serve = |copy: &LocalCopy| {
-        Some(matches!(copy.usable(&local.lease, wanted, [].into_iter()), Usable::Yes))
-    };
+    let serve =
+        |copy: &LocalCopy| Some(matches!(copy.usable(local, wanted, [].into_iter()), Usable::Yes));
     local.read(KEY, serve) == Some(true)
 }
 

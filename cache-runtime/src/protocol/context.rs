@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use futures_util::FutureExt;
 use smallvec::SmallVec;
 
+use super::dependencies::Collector;
 use super::engine::EngineRef;
 use super::write::{Scope, Transaction};
 use crate::format::key::Key;
@@ -31,6 +32,8 @@ pub(crate) struct Context {
     /// Inside the body of a write, whose connections may see rows that it has not committed.
     pub(crate) is_in_write: bool,
     busy: Option<Arc<Busy>>,
+    /// That of the innermost body whose value may be stored.
+    pub(crate) collector: Option<Arc<Collector>>,
 }
 
 /// The keys and tags that enclosing bodies are loading or writing.
@@ -55,6 +58,7 @@ static OUTERMOST: Context = Context {
     transaction: None,
     is_in_write: false,
     busy: None,
+    collector: None,
 };
 
 impl Context {
@@ -75,7 +79,7 @@ impl Context {
     }
 
     pub(crate) fn write_scope(&self) -> Scope {
-        Scope { transaction: self.transaction.clone(), is_nested: self.busy.is_some() }
+        Scope { transaction: self.transaction.clone() }
     }
 
     pub(crate) fn add_busy(&mut self, mut names: SmallVec<[RawKey; 1]>) {

@@ -12,7 +12,7 @@ use super::flight::Flights;
 use super::recovery::Recovery;
 use crate::base::throttle::Throttle;
 use crate::base::time::Instant;
-use crate::format::raw_key::RawKey;
+use crate::format::raw_key::{self, RawKey};
 use crate::local::Local;
 use crate::stats::Templates;
 use crate::store::{Mode, Store, StoreError};
@@ -109,7 +109,8 @@ impl Engine {
 
     /// Whether the store has yet to confirm this process's eviction of a key or one of its tags.
     pub(crate) fn is_eviction_pending(&self, key: &RawKey, tags: &[RawKey]) -> bool {
-        self.retry_queue.has_any(std::iter::once(key).chain(tags).cloned().map(Target::Key))
+        self.retry_queue
+            .has_any(std::iter::once(key).chain(tags).map(raw_key::evicted_as).map(Target::Key))
     }
 
     pub(crate) fn mode(&self) -> Mode {

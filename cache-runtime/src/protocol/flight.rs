@@ -404,7 +404,7 @@ mod tests {
     }
 
     fn result_good_before(good_before: Instant) -> SharedResult {
-        let value = AnyValue { value: Arc::new(7_u8), is_empty: false };
+        let value = AnyValue { value: Arc::new(7_u8), is_empty: false, dependencies: None };
         SharedResult { value, is_stale: false, good_before, watched: None }
     }
 

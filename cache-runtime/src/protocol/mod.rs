@@ -9,6 +9,8 @@ pub(crate) mod filter;
 
 pub(crate) mod context;
 
+pub(crate) mod dependencies;
+
 pub(crate) mod write;
 
 pub(crate) mod engine;

@@ -1,15 +1,17 @@
 //! A tag is a key that holds a random version. An entry is valid while the versions that it was
 //! loaded under are still there, so evicting a tag is evicting one key.
+//!
+//! An entry's dependencies count as further tags.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::time::StoreTime;
 use crate::format::entry::{Entry, Life, TagVersion};
+use crate::format::mark::Mark;
 use crate::format::raw_key::RawKey;
-use crate::format::stamp::{Head, Kind, Stamp, head_of};
 use crate::local::TagWatches;
-use crate::store::{Action, Answer, Change, Outcome, Step, Store, Watch};
+use crate::store::{Action, Answer, Change, Outcome, Since, Step, Steps, Store, Watch};
 
 /// How long the tags of an entry that is kept forever must last. Then it is loaded again.
 const FOREVER: Duration = Duration::from_hours(30 * 24);
@@ -34,7 +36,10 @@ pub(crate) enum Unversioned {
     Marked {
         lone_write: Option<StoreTime>,
     },
+    /// The store has not answered.
     Unknown,
+    /// The key holds no version, or one that a write has left during the load.
+    Missing,
 }
 
 struct Tag {
@@ -68,47 +73,77 @@ impl Tags {
         track: bool,
     ) -> impl Iterator<Item = Step> {
         self.0.iter_mut().map(move |tag| {
-            let proposal = TagVersion { stamp: Stamp::new(Kind::Tag), expires: now.after(life) };
+            let proposal = TagVersion::proposal(now, life);
             tag.version = Ok(proposal);
             Step::claim(&tag.name, proposal.head(), life).tracked(track)
         })
     }
 
-    /// Takes one more round trip for a tag that is damaged or was created at the same moment.
+    /// Takes one more round trip for a tag that is damaged, was created at the same moment, or has a
+    /// mark that has lapsed.
     pub(crate) async fn establish(
         &mut self,
         answers: impl Iterator<Item = Answer>,
         store: &dyn Store,
     ) {
-        let (mut repairs, mut steps) = (Vec::new(), Vec::new());
+        let (mut repairs, mut steps) = (Vec::new(), Steps::new());
         for (tag, answer) in self.0.iter_mut().zip(answers) {
             let Ok(proposal) = tag.version else { continue };
-            let in_the_way = match &answer.outcome {
-                Outcome::Applied => continue,
-                Outcome::Absent => Some(Head::new()),
-                Outcome::Found(bytes) => Some(head_of(bytes)),
-                _ => None,
-            };
-            tag.read(answer);
-            if let (Err(Unversioned::Unknown), Some(expected)) = (tag.version, in_the_way) {
-                let life = Some(store.now().until(proposal.expires).max(SHORTEST_LIFE));
-                steps.push(Step::swap(
-                    &tag.name,
-                    expected,
-                    Change::Set { bytes: proposal.head().to_vec(), life },
-                ));
-                steps.push(Step::new(&tag.name, Action::Get));
+            if answer.outcome == Outcome::Applied {
+                continue;
+            }
+            let now = store.now();
+            tag.read(answer, now);
+            if matches!(tag.version, Err(Unversioned::Missing)) {
+                let life = now.until(proposal.expires).max(SHORTEST_LIFE);
+                steps.push(Step::new(&tag.name, Action::Version { proposal, life, since: None }));
                 repairs.push(tag);
             }
         }
         if !repairs.is_empty() {
-            let mut answers = store.run(steps.into()).await.answers.into_iter();
-            for tag in repairs {
-                if let (Some(swap), Some(read)) = (answers.next(), answers.next()) {
-                    tag.read(if swap.outcome == Outcome::Foreign { swap } else { read });
-                }
+            for (tag, answer) in repairs.into_iter().zip(store.run(steps).await.answers) {
+                tag.read(answer, StoreTime::default());
             }
         }
+    }
+
+    /// Gives each tag its version, unless a write on it is running or has ended since then.
+    pub(crate) async fn establish_since(
+        &mut self,
+        since: Since,
+        life: Duration,
+        store: &dyn Store,
+    ) {
+        let now = store.now();
+        let step = |tag: &Tag| {
+            let proposal = TagVersion::proposal(now, life);
+            Step::new(&tag.name, Action::Version { proposal, life, since: Some(since) })
+        };
+        let reply = store.run(self.0.iter().map(step).collect()).await;
+        self.read(reply.answers.into_iter(), StoreTime::default());
+    }
+
+    /// A write has named this tag since `before`. If its version does not show that, Redis has dropped
+    /// the one that the write left, and the tag counts as having none.
+    pub(crate) fn doubt_unwritten(&mut self, name: &[u8], before: StoreTime) {
+        if let Ok(index) = self.0.binary_search_by(|tag| (*tag.name).cmp(name))
+            && self.0[index].version.is_ok_and(|it| it.changed / 1000 < before.0)
+        {
+            self.0[index].version = Err(Unversioned::Missing);
+        }
+    }
+
+    pub(crate) fn append(&mut self, mut other: Self) {
+        self.0.append(&mut other.0);
+        self.0.sort_by(|a, b| a.name.cmp(&b.name));
+    }
+
+    pub(crate) fn contains(&self, name: &RawKey) -> bool {
+        self.get(name).is_some()
+    }
+
+    pub(crate) fn version(&self, name: &RawKey) -> Result<TagVersion, Unversioned> {
+        self.get(name).map_or(Err(Unversioned::Unknown), |tag| tag.version)
     }
 
     /// Steps that only read each tag. Their answers go to `read`.
@@ -120,19 +155,22 @@ impl Tags {
         self.0.len()
     }
 
-    pub(crate) fn read(&mut self, answers: impl Iterator<Item = Answer>) {
-        self.0.iter_mut().zip(answers).for_each(|(tag, answer)| tag.read(answer));
+    pub(crate) fn read(&mut self, answers: impl Iterator<Item = Answer>, now: StoreTime) {
+        self.0.iter_mut().zip(answers).for_each(|(tag, answer)| tag.read(answer, now));
     }
 
     pub(crate) fn versions(&self, names: &[RawKey]) -> Result<Vec<TagVersion>, Unversioned> {
-        let version = |name| self.get(name).map_or(Err(Unversioned::Unknown), |tag| tag.version);
+        let version = |name| self.version(name);
         let obstacle = names.iter().filter_map(|name| version(name).err()).min();
         obstacle.map_or_else(|| names.iter().map(version).collect(), Err)
     }
 
     /// `None` unless every one of them is watched.
-    pub(crate) fn watches(&self, names: &[RawKey]) -> Option<TagWatches> {
-        names.iter().map(|name| self.get(name)?.watch.clone()).collect()
+    pub(crate) fn watches<'a>(
+        &self,
+        names: impl Iterator<Item = &'a RawKey>,
+    ) -> Option<TagWatches> {
+        names.map(|name| self.get(name)?.watch.clone()).collect()
     }
 
     /// The watches that fire when the writes on these tags end.
@@ -148,16 +186,21 @@ impl Tags {
 }
 
 impl Tag {
-    fn read(&mut self, answer: Answer) {
+    /// A mark that has ended by `now` counts as no version.
+    fn read(&mut self, answer: Answer, now: StoreTime) {
         self.watch = answer.watch;
+        let has_ended = |bytes| Mark::parse(bytes).is_some_and(|mark| mark.ends() <= now);
         self.version = match &answer.outcome {
             Outcome::Found(bytes) => match Entry::parse(bytes) {
                 Entry::Tag(version) => Ok(version),
-                Entry::Mark { lone_write } => Err(Unversioned::Marked { lone_write }),
+                Entry::Mark { lone_write } if !has_ended(bytes) => {
+                    Err(Unversioned::Marked { lone_write })
+                }
                 Entry::Foreign => Err(Unversioned::Foreign),
-                _ => Err(Unversioned::Unknown),
+                _ => Err(Unversioned::Missing),
             },
             Outcome::Foreign => Err(Unversioned::Foreign),
+            Outcome::Absent | Outcome::Rejected => Err(Unversioned::Missing),
             _ => Err(Unversioned::Unknown),
         };
     }
@@ -172,7 +215,7 @@ pub(crate) fn extensions(
 ) -> impl Iterator<Item = Step> {
     names.iter().zip(versions).filter_map(move |(name, version)| {
         let life = life_for(entry);
-        let head = TagVersion { expires: now.after(life), ..*version }.head();
+        let head = TagVersion { expires: now.after(life), ..*version }.head_to_expiry();
         (now.until(version.expires) < needed_by(entry)).then(|| {
             Step::swap(name, version.stamp.head(), Change::Patch { head, life: Some(life) })
         })

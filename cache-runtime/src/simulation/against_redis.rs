@@ -13,6 +13,7 @@ use tokio::runtime;
 
 use crate::Cache;
 use crate::base::time::StoreTime;
+use crate::format::entry::{Entry, TagVersion};
 use crate::format::filter::Layout;
 use crate::format::key::Member;
 use crate::format::mark::{Mark, Slot};
@@ -23,7 +24,7 @@ use crate::store::{Action, Change, FilterAction, MarkAction, Outcome, Step, Step
 /// Lives are whole hours, so that times can be compared although the two clocks differ.
 const HOUR: Duration = Duration::from_hours(1);
 const MOST_HOURS: u32 = 3;
-const KEYS: [&str; 3] = ["a", "b", "c"];
+const KEYS: [&str; 4] = ["a", "b", "%tag:c", "%key:d"];
 /// More than a mark has slots.
 const WRITERS: u8 = 7;
 /// Each rebuild has a layout of its own.
@@ -33,6 +34,7 @@ const LAYOUTS: [Layout; 2] = [Layout::sized(20, 0.1), Layout::sized(50, 0.01)];
 #[derive(Clone, Debug)]
 enum Command {
     Get,
+    Version { hours: u32 },
     Claim { content: u8, hours: u32 },
     Set { expected: Option<u8>, content: u8, hours: Option<u32> },
     Patch { expected: u8, content: u8, hours: Option<u32> },
@@ -115,6 +117,11 @@ impl Command {
         let building = |rebuild: u8| (stamp(Kind::Bloom, rebuild), LAYOUTS[usize::from(rebuild)]);
         match *self {
             Self::Get => Step::new(&key, Action::Get),
+            Self::Version { hours } => {
+                let proposal =
+                    TagVersion { stamp: stamp(Kind::Tag, 9), expires: StoreTime(0), changed: 1 };
+                Step::new(&key, Action::Version { proposal, life: hours * HOUR, since: None })
+            }
             Self::Claim { content, hours } => Step::claim(&key, head(content), hours * HOUR),
             Self::Set { expected, content: number, hours } => {
                 swap(expected, Change::Set { bytes: content(number), life: life(hours) })
@@ -125,6 +132,10 @@ impl Command {
             Self::Delete { expected } => swap(expected, Change::Delete),
             Self::Join { writer, hours } => mark(writer, MarkAction::Join(hours * HOUR)),
             Self::Renew { writer, hours } => mark(writer, MarkAction::Renew(hours * HOUR)),
+            // No value is put at the key of a version.
+            Self::Put { writer, .. } if raw_key::versioned(&key).is_some() => {
+                mark(writer, MarkAction::Leave)
+            }
             Self::Leave { writer } => mark(writer, MarkAction::Leave),
             Self::Hold { writer, hours } => mark(writer, MarkAction::Hold(hours * HOUR)),
             Self::Put { writer, content: number, hours } => {
@@ -171,6 +182,7 @@ fn entry_command() -> impl Strategy<Value = Command> {
     let lone_head = || 0..3_u8;
     prop_oneof![
         Just(Command::Get),
+        hours().prop_map(|hours| Command::Version { hours }),
         (lone_head(), hours()).prop_map(|(content, hours)| Command::Claim { content, hours }),
         (any(), life()).prop_map(|(content, hours)| Command::Set {
             expected: None,
@@ -235,6 +247,9 @@ fn comparable(outcome: Outcome, now: StoreTime) -> Outcome {
         mark.slots.iter_mut().for_each(|slot| slot.lapses = in_hours(slot.lapses));
         let rest = bytes.split_off(mark.to_bytes().len());
         bytes = [mark.to_bytes(), rest].concat();
+    } else if let Entry::Tag(version) = Entry::parse(&bytes) {
+        let expires = StoreTime((now < version.expires).into());
+        bytes = TagVersion { expires, changed: version.changed.min(2), ..version }.head().to_vec();
     } else if Kind::of(&bytes) == Some(Kind::Bloom) {
         // Redis makes a half-built filter only as long as its last bit needs.
         bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1));
@@ -260,7 +275,10 @@ async fn play(store: &dyn Store, rounds: &[Round]) -> Vec<Vec<Outcome>> {
         // Redis gets other commands for a tracked step.
         let steps = round.iter().map(|(key, command)| {
             let step = command.step(key);
-            let can_track = !matches!(step.action, Action::Mark { .. } | Action::Filter(_));
+            let can_track = !matches!(
+                step.action,
+                Action::Mark { .. } | Action::Version { .. } | Action::Filter(_)
+            );
             step.tracked(can_track && index % 2 == 0)
         });
         let outcomes = store.run(steps.collect()).await.outcomes();

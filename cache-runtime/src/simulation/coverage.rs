@@ -8,7 +8,7 @@ use super::history::{Ending, History, ReadMode, TroubleKind};
 use super::schema::{Table, Template};
 
 /// What the links and the caches count, and a long enough sweep must show.
-const COUNTED: [&str; 36] = [
+const COUNTED: [&str; 38] = [
     "local hit",
     "Redis hit",
     "expired hit",
@@ -17,6 +17,8 @@ const COUNTED: [&str; 36] = [
     "set",
     "patch",
     "delete",
+    "repair version",
+    "check version",
     "join mark",
     "renew mark",
     "leave mark",

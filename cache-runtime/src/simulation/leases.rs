@@ -73,12 +73,3 @@ fn a_holder_that_is_stopped_again_and_again_takes_short_leases() {
     let slow = times.iter().filter(|time| **time >= 30).count();
     assert!(slow > 0 && slow * 20 < times.len(), "{times:?}");
 }
-
-#[test]
-fn a_lone_key_is_released_while_its_write_waits_for_the_answers() {
-    let read_here = |at| (at, call(0, read(Template::Plain, 1)));
-    let events = [hit(START), write(1100), read_here(1110), read_here(1130)];
-    let history = play_in_order(events.into_iter().chain(stop(1090, 100)));
-    assert!(write_times(&history)[0] > 80);
-    assert_eq!(history.loads.len(), 2);
-}

@@ -436,6 +436,8 @@ fn name_of(action: &Action) -> &'static str {
     match action {
         Action::Get => "get",
         Action::Claim { .. } => "claim",
+        Action::Version { since: None, .. } => "repair version",
+        Action::Version { .. } => "check version",
         Action::Swap { change: Change::Set { .. }, .. } => "set",
         Action::Swap { change: Change::Patch { .. }, .. } => "patch",
         Action::Swap { change: Change::Delete, .. } => "delete",

@@ -166,6 +166,10 @@ pub(super) enum Defect {
     NoBirthTime,
     /// A server that has gone back to old data passes for the same one.
     NoIdentity,
+    /// A load takes the version of a dependency although a write has left it meanwhile.
+    NoOverlapCheck,
+    /// A write leaves the version of its key alone.
+    NoKeyVersions,
     /// A claim takes the lock from its holder.
     NoLock,
     /// A lock that is freed stays until it lapses.

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::raw_key::{self, RawKey};
+use crate::format::raw_key::{self, RawKey, Versioned};
 
 pub(super) type Id = u8;
 pub(super) type Millis = u64;
@@ -32,10 +32,14 @@ pub(super) enum Table {
     Tagged,
     /// Four entries for each row, which soon expire.
     Expiring,
-    /// One entry is built on another, and a write names both.
+    /// One entry is built on another, and a write need name only that one.
     Nested,
     /// One entry is built on another, and they share a tag.
     NestedByTag,
+    /// Two rows share a tag, which only their loads name.
+    Owned,
+    /// Two builds of one function take turns at each key.
+    Deployed,
     /// Starts empty, and has a Bloom filter.
     Members,
 }
@@ -53,6 +57,11 @@ pub(super) enum Template {
     Derived,
     Part,
     Whole,
+    Owned,
+    /// It stays in the process, and calls `depends_on`.
+    Private,
+    OldBuild,
+    NewBuild,
     Member,
 }
 
@@ -74,6 +83,8 @@ pub(super) enum Writer {
     /// Its error is not `Send`, so it cannot wait for Redis after a failure.
     EvictNestedUnawaited,
     EvictFamily,
+    EvictOwner,
+    EvictDeployed,
     Insert,
     /// Only its result names the row.
     InsertReturning,
@@ -84,8 +95,16 @@ pub(super) fn group_of(id: Id) -> Id {
 }
 
 impl Table {
-    pub(super) const ALL: [Self; 6] =
-        [Self::Plain, Self::Tagged, Self::Expiring, Self::Nested, Self::NestedByTag, Self::Members];
+    pub(super) const ALL: [Self; 8] = [
+        Self::Plain,
+        Self::Tagged,
+        Self::Expiring,
+        Self::Nested,
+        Self::NestedByTag,
+        Self::Owned,
+        Self::Deployed,
+        Self::Members,
+    ];
 
     pub(super) fn templates(self) -> &'static [Template] {
         use Template::*;
@@ -95,6 +114,8 @@ impl Table {
             Self::Expiring => &[Background, Inline, Fallback, Remote],
             Self::Nested => &[Base, Derived],
             Self::NestedByTag => &[Part, Whole],
+            Self::Owned => &[Owned, Private],
+            Self::Deployed => &[OldBuild, NewBuild],
             Self::Members => &[Member],
         }
     }
@@ -107,6 +128,8 @@ impl Table {
             Self::Expiring => &[EvictExpiring, PutExpiring],
             Self::Nested => &[EvictNested, EvictNestedUnawaited],
             Self::NestedByTag => &[EvictFamily],
+            Self::Owned => &[EvictOwner],
+            Self::Deployed => &[EvictDeployed],
             Self::Members => &[Insert, InsertReturning],
         }
     }
@@ -119,7 +142,7 @@ impl Template {
     }
 
     pub(super) fn has_batch_form(self) -> bool {
-        matches!(self, Self::Plain | Self::Tagged | Self::Background | Self::Member)
+        matches!(self, Self::Plain | Self::Tagged | Self::Background | Self::Owned | Self::Member)
     }
 
     pub(super) fn takes_connection(self) -> bool {
@@ -135,7 +158,9 @@ impl Template {
     }
 
     pub(super) fn key(self, id: Id) -> RawKey {
-        format!("{self:?}:{id}").to_lowercase().as_bytes().into()
+        let name =
+            if self.table() == Table::Deployed { "Deployed".into() } else { format!("{self:?}") };
+        format!("{name}:{id}").to_lowercase().as_bytes().into()
     }
 
     pub(super) fn tag(self, id: Id) -> Option<RawKey> {
@@ -143,14 +168,24 @@ impl Template {
             Self::Tagged => format!("group:{}", group_of(id)),
             Self::Inline | Self::Fallback => format!("expiring:{id}"),
             Self::Part | Self::Whole => format!("family:{id}"),
+            Self::Owned | Self::Private => format!("owner:{}", group_of(id)),
             _ => return None,
         };
         Some(raw_key::of_tag_text(text.as_bytes()))
     }
 
-    /// The entry's key and its tag.
+    /// The entry's key, its tag, and the version of the entry that it is built on.
     pub(super) fn keys(self, id: Id) -> Vec<RawKey> {
-        [self.key(id)].into_iter().chain(self.tag(id)).collect()
+        let built_on = match self {
+            Self::Derived => Some(Self::Base.version(id)),
+            Self::Whole => Some(Self::Part.version(id)),
+            _ => None,
+        };
+        [self.key(id)].into_iter().chain(self.tag(id)).chain(built_on).collect()
+    }
+
+    fn version(self, id: Id) -> RawKey {
+        Versioned::Key(&self.key(id)).raw_key()
     }
 }
 
@@ -171,11 +206,14 @@ impl Writer {
 
     /// The keys, tags and filters that it changes in Redis.
     pub(super) fn keys(self, id: Id) -> Vec<RawKey> {
-        if self == Self::PutTagged {
-            return vec![Template::Tagged.key(id)];
+        let entry = |template: Template| vec![template.key(id), template.version(id)];
+        match self {
+            Self::PutTagged => return entry(Template::Tagged),
+            Self::EvictNested => return entry(Template::Base),
+            _ => {}
         }
         let templates = self.table().templates().iter();
-        let keys = templates.map(|template| template.tag(id).unwrap_or_else(|| template.key(id)));
+        let keys = templates.flat_map(|it| it.tag(id).map_or_else(|| entry(*it), |tag| vec![tag]));
         keys.chain((self.table() == Table::Members).then(|| raw_key::of_filter(FILTER))).collect()
     }
 }

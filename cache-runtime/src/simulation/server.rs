@@ -205,6 +205,12 @@ impl Server {
             {
                 self.overwrite(key, Change::Set { bytes, life })
             }
+            (Defect::NoOverlapCheck, Action::Version { proposal, life, .. }) => {
+                self.apply(key, Action::Version { proposal, life, since: None })
+            }
+            (Defect::NoKeyVersions, Action::Mark { .. }) if key.starts_with(b"%key:") => {
+                Outcome::Applied
+            }
             (Defect::NoMark, Action::Mark { .. }) => self.overwrite(key, Change::Delete),
             (Defect::NoSecondEviction, action @ Action::Mark { .. }) => {
                 match self.apply(key, action) {

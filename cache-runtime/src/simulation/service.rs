@@ -8,7 +8,7 @@ use super::database::{Executor, Pool, Query, Session, Update};
 use super::history::{Failure, ReadMode, ReadRecord, append};
 use super::scenario::{Read, Response};
 use super::schema::{FILTER, Id, LONG_TTL, Row, SHORT_TTL, Template, Writer, group_of};
-use crate::{Bloom, Cache, cached, evict, key, put};
+use crate::{Bloom, Cache, cached, depends_on, evict, key, put};
 
 pub(super) static MEMBERS: Bloom = Bloom::new(FILTER, 16, 0.01);
 
@@ -28,6 +28,7 @@ pub(super) async fn read(db: impl Executor, read: &Read, mode: ReadMode) -> Many
                 Template::Plain => plain_batch(pool, &read.ids, query).await,
                 Template::Tagged => tagged_batch(pool, &read.ids, query).await,
                 Template::Background => background_batch(pool, &read.ids, query).await,
+                Template::Owned => owned_batch(pool, &read.ids, query).await,
                 Template::Member => member_batch(pool, &read.ids, query).await,
                 template => panic!("{template:?} has no batch form"),
             };
@@ -43,6 +44,10 @@ pub(super) async fn read(db: impl Executor, read: &Read, mode: ReadMode) -> Many
             Template::Derived => derived(pool, id, query).await,
             Template::Part => part(pool, id, query).await,
             Template::Whole => whole(pool, id, query).await,
+            Template::Owned => owned(pool, id, query).await,
+            Template::Private => private(pool, id, query).await,
+            Template::OldBuild => deployed(pool, id, query, (Template::OldBuild, 1)).await,
+            Template::NewBuild => deployed(pool, id, query, (Template::NewBuild, 2)).await,
             Template::Member => member(pool, id, query).await,
         };
         row.map(Vec::from_iter)
@@ -71,6 +76,8 @@ pub(super) async fn write(
             evict_nested_unawaited(db, id, update).await.map(drop).map_err(|error| error.0)
         }
         Writer::EvictFamily => evict_family(db, id, update).await.map(drop),
+        Writer::EvictOwner => evict_owner(db, id, update).await.map(drop),
+        Writer::EvictDeployed => evict_deployed(db, id, update).await.map(drop),
         Writer::Insert => insert(db, id, update).await.map(drop),
         Writer::InsertReturning => insert_returning(db, update).await.map(drop),
     }
@@ -220,7 +227,7 @@ async fn derived(db: &Pool, id: Id, query: Query) -> One {
     build_on(db, (Template::Derived, Template::Base), id, query, |query| base(db, id, query)).await
 }
 
-#[evict(key = "base:<id>", key = "derived:<id>")]
+#[evict(key = "base:<id>")]
 async fn evict_nested(db: impl Executor, id: Id, update: Update) -> Result<Row, Failure> {
     db.session().update(update).await
 }
@@ -244,6 +251,41 @@ async fn whole(db: &Pool, id: Id, query: Query) -> One {
 
 #[evict(tags = ["family:<id>"])]
 async fn evict_family(db: impl Executor, id: Id, update: Update) -> Result<Row, Failure> {
+    db.session().update(update).await
+}
+
+#[cached(key = "owned:<id>", tags = ["owner:<owner>"], with(owner = group_of(result.id)), ttl = LONG,
+         skip(query))]
+async fn owned(db: &Pool, id: Id, query: Query) -> One {
+    select(db, Template::Owned, id, query).await
+}
+
+#[cached(key = "owned:<id>", each(id in ids, by = |row| row.id), tags = ["owner:<owner>"],
+         with(owner = group_of(result.id)), ttl = LONG, skip(query))]
+async fn owned_batch(db: &Pool, ids: &[Id], query: Query) -> Result<Vec<Row>, Failure> {
+    db.0.select(Template::Owned, ids, query).await
+}
+
+#[cached(key = "private:<id>", remote = false, ttl = LONG, skip(query))]
+async fn private(db: &Pool, id: Id, query: Query) -> One {
+    let row = select(db, Template::Private, id, query).await;
+    depends_on(key!("owner:<owner>", owner = group_of(id)));
+    row
+}
+
+#[evict(tags = ["owner:<owner>"], with(owner = group_of(id)))]
+async fn evict_owner(db: impl Executor, id: Id, update: Update) -> Result<Row, Failure> {
+    db.session().update(update).await
+}
+
+async fn deployed(db: &Pool, id: Id, query: Query, (build, version): (Template, u64)) -> One {
+    let cache = Cache::current().expect("calls run in a scope");
+    let entry = cache.entry(key!("deployed:<id>"), LONG).version(version);
+    entry.or_load(|| select(db, build, id, query)).await
+}
+
+#[evict(key = "deployed:<id>")]
+async fn evict_deployed(db: impl Executor, id: Id, update: Update) -> Result<Row, Failure> {
     db.session().update(update).await
 }
 

@@ -8,7 +8,8 @@ use super::coverage::Coverage;
 use super::generate::scenario;
 use super::history::{Failure, History};
 use super::run::run;
-use super::scenario::{Defect, Event, Scenario};
+use super::scenario::{Defect, Event, Operation, Scenario};
+use super::schema::Template;
 use crate::format::raw_key::RECORD;
 
 const DEFAULT_SEEDS: Range<u64> = 0..1000;
@@ -110,6 +111,22 @@ fn a_lost_record_that_is_taken_for_an_empty_one_is_caught() {
 fn a_restart_that_goes_unnoticed_is_caught() {
     let replaces = |event: &Event| matches!(event, Event::Replace { .. });
     assert_caught_with(replaces, Defect::NoIdentity, Promise::NoStaleRead);
+}
+
+#[test]
+fn a_tag_from_the_value_without_its_check_for_overlapping_writes_is_caught() {
+    let reads_owned = |event: &Event| matches!(event, Event::Call { operation: Operation::Read(read, _), .. } if read.template == Template::Owned);
+    let scenarios = DEFAULT_SEEDS
+        .map(|seed| Scenario { defect: Some(Defect::NoOverlapCheck), ..scenario(seed) });
+    let mut violations = scenarios
+        .filter(|scenario| scenario.events.iter().any(|(_, event)| reads_owned(event)))
+        .flat_map(|scenario| check(&run(&scenario)).violations);
+    assert!(violations.any(|it| it.promise == Promise::NoStaleRead && it.evidence.contains("template: Owned")));
+}
+
+#[test]
+fn a_value_that_outlives_what_it_was_built_on_is_caught() {
+    assert_caught(Defect::NoKeyVersions, Promise::NoStaleRead);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crossbeam_utils::CachePadded;
 use thread_local::ThreadLocal;
@@ -37,6 +37,8 @@ pub(crate) struct Counters {
     counts: ThreadLocal<CachePadded<[AtomicU64; EVENTS]>>,
     #[cfg(feature = "metrics")]
     metrics: [metrics::Counter; EVENTS],
+    /// Whether any of its values has had dependencies.
+    pub(crate) has_dependencies: AtomicBool,
     pub(crate) foreign_key_log: Throttle,
     pub(crate) refusal_log: Throttle,
     pub(crate) refresh_log: Throttle,
@@ -52,6 +54,7 @@ impl Counters {
             metrics: TemplateStats::NAMES.map(
                 |name| metrics::counter!(format!("cache_{name}_total"), "template" => template),
             ),
+            has_dependencies: AtomicBool::new(false),
             foreign_key_log: Throttle::for_logs(),
             refusal_log: Throttle::for_logs(),
             refresh_log: Throttle::for_logs(),

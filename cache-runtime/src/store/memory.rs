@@ -1,6 +1,7 @@
 //! The store's steps inside one process.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::ready;
@@ -11,15 +12,17 @@ use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
 use smallvec::SmallVec;
 
+use super::step::MEMORY_WRITES;
 use super::{
     Action, Answer, Change, FilterAction, Listener, MarkAction, Mode, Outcome, PendingReply, Reply,
-    Step, Steps, Store, StoreError,
+    Since, Step, Steps, Store, StoreError,
 };
 use crate::base::time::{Instant, StoreTime};
+use crate::format::entry::{Entry, TagVersion};
 use crate::format::filter::{self, Layout};
 use crate::format::mark::{self, Mark, Slot};
 use crate::format::raw_key::{self, RawKey};
-use crate::format::stamp::Stamp;
+use crate::format::stamp::{Kind, Stamp};
 
 const RECORD_OVERHEAD: usize = 200;
 
@@ -33,6 +36,8 @@ pub(crate) struct MemoryStore {
 struct Record {
     bytes: Vec<u8>,
     expires: StoreTime,
+    /// For a version, its number among the [`MEMORY_WRITES`].
+    written: u64,
 }
 
 #[derive(Clone)]
@@ -64,8 +69,9 @@ impl MemoryStore {
 
     fn answer(&self, step: Step) -> Answer {
         let mut records = self.records.lock();
-        let mut keyspace =
-            Keyspace { records: &mut records, listener: &*self.listener, now: self.now() };
+        let micros = u64::try_from(self.opened.elapsed().as_micros()).unwrap_or(u64::MAX);
+        let (listener, now) = (&*self.listener, StoreTime(micros / 1000));
+        let mut keyspace = Keyspace { records: &mut records, listener, now, micros };
         let outcome = keyspace.apply(&step.key, step.action);
         // Still under the lock, so no change falls between the step and its watch.
         Answer { outcome, watch: step.track.then(|| self.listener.watch(&step.key)) }
@@ -97,6 +103,7 @@ struct Keyspace<'a> {
     records: &'a mut Cache<RawKey, Record, ByBytes>,
     listener: &'a dyn Listener,
     now: StoreTime,
+    micros: u64,
 }
 
 impl Keyspace<'_> {
@@ -112,6 +119,9 @@ impl Keyspace<'_> {
                 } else {
                     Outcome::Rejected
                 }
+            }
+            (Action::Version { proposal, life, since }, _) => {
+                self.version(key, proposal, life, since)
             }
             (Action::Mark { writer, action }, _) => self.mark(key, writer, action),
             (Action::Filter(action), _) => self.filter(key, action),
@@ -133,10 +143,42 @@ impl Keyspace<'_> {
         Outcome::Applied
     }
 
+    /// The twin of `redis/scripts/version.lua`.
+    fn version(
+        &mut self,
+        key: &RawKey,
+        proposal: TagVersion,
+        life: Duration,
+        since: Option<Since>,
+    ) -> Outcome {
+        let changed =
+            self.get(key).map_or(Some(proposal.changed), |found| match Entry::parse(found) {
+                Entry::Tag(_) | Entry::Foreign => None,
+                _ if found.starts_with(&Kind::Mark.head()) => {
+                    let ends = Mark::parse(found).map(|mark| mark.ends());
+                    ends.filter(|ends| *ends <= self.now).map(|ends| ends.0 * 1000)
+                }
+                _ => Some(self.micros),
+            });
+        if let Some(changed) = changed {
+            self.set(key, TagVersion { changed, ..proposal }.head().to_vec(), Some(life));
+        }
+        let Some(record) = self.records.get(key) else { return Outcome::Full };
+        match (Entry::parse(&record.bytes), since) {
+            (Entry::Tag(version), Some(Since { instant, writes }))
+                if record.written > writes
+                    && !version.is_older_than(instant.elapsed(), self.micros) =>
+            {
+                Outcome::Rejected
+            }
+            _ => Outcome::Found(record.bytes.clone()),
+        }
+    }
+
     /// The twin of `redis/scripts/mark.lua`.
     fn mark(&mut self, key: &RawKey, writer: Stamp, action: MarkAction) -> Outcome {
         let now = self.now;
-        let found = self.get(key).and_then(Mark::parse);
+        let found = self.get(key).and_then(Mark::parse).filter(|mark| now < mark.ends());
         let existed = found.is_some();
         let mut mark = found.unwrap_or(Mark {
             is_shared: false,
@@ -175,9 +217,14 @@ impl Keyspace<'_> {
             (_, None) => return Outcome::Rejected,
         }
         mark.slots.retain(|slot| slot.writers > 0);
-        let ends = mark.slots.iter().map(|slot| slot.lapses).fold(mark.held_until, Ord::max);
+        let (ends, is_version) = (mark.ends(), raw_key::versioned(key).is_some());
+        let lingers = if is_version { TagVersion::AFTER_WRITE } else { Duration::ZERO };
         if now < ends {
-            self.set(key, mark.to_bytes(), Some(now.until(ends)));
+            self.set(key, mark.to_bytes(), Some(now.until(ends) + lingers));
+        } else if is_version {
+            let (stamp, changed) = (TagVersion::stamp_after(writer), self.micros.max(1));
+            let version = TagVersion { stamp, expires: now.after(lingers), changed };
+            self.set(key, version.head().to_vec(), Some(lingers));
         } else {
             self.take(key);
         }
@@ -253,7 +300,9 @@ impl Keyspace<'_> {
 
     fn set(&mut self, key: &RawKey, bytes: Vec<u8>, life: Option<Duration>) -> Outcome {
         let expires = life.map_or(StoreTime::NEVER, |life| self.now.after(life));
-        self.records.insert(key.clone(), Record { bytes, expires });
+        let is_version = bytes.starts_with(&Kind::Tag.head());
+        let written = if is_version { MEMORY_WRITES.fetch_add(1, Ordering::SeqCst) + 1 } else { 0 };
+        self.records.insert(key.clone(), Record { bytes, expires, written });
         self.listener.changed(key);
         Outcome::Applied
     }

@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 
 pub(crate) use self::bus::{Bus, GenerationsSwap, RecordReply, RecordUpdate, Server, Signal};
 pub(crate) use self::step::{
-    Action, Answer, Change, FilterAction, MarkAction, Outcome, Reply, Step, Steps,
+    Action, Answer, Change, FilterAction, MarkAction, Outcome, Reply, Since, Step, Steps,
 };
 pub(crate) use self::trust::{Doubt, Trust};
 pub(crate) use self::watch::{Listener, Watch, Watches};

@@ -2,12 +2,14 @@
 //! leaves nothing stale.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use super::{StoreError, Watch};
 use crate::base::time::Instant;
+use crate::format::entry::TagVersion;
 use crate::format::key::Member;
 use crate::format::raw_key::RawKey;
 use crate::format::stamp::{Head, Stamp};
@@ -37,6 +39,14 @@ pub(crate) enum Action {
         expected: Head,
         change: Change,
     },
+    /// Finds the version of a tag or a key, or the mark of a running write. In place of nothing, of
+    /// damage or of a mark that has lapsed, it first writes the proposal. Rejected if a write on the
+    /// key has ended since then, or may have.
+    Version {
+        proposal: TagVersion,
+        life: Duration,
+        since: Option<Since>,
+    },
     /// Changes one writer's part of the write mark.
     Mark {
         writer: Stamp,
@@ -44,6 +54,24 @@ pub(crate) enum Action {
     },
     /// The key is that of the live filter.
     Filter(FilterAction),
+}
+
+/// A moment in this process, which a store compares with the end of a write. Only spans are
+/// compared, so no two clocks need agree.
+#[derive(Clone, Copy)]
+pub(crate) struct Since {
+    pub(crate) instant: Instant,
+    /// Orders the moment among the memory store's writes, as a paused clock cannot.
+    pub(super) writes: u64,
+}
+
+/// Counts the versions that memory stores have written.
+pub(super) static MEMORY_WRITES: AtomicU64 = AtomicU64::new(0);
+
+impl Since {
+    pub(crate) fn now() -> Self {
+        Self { instant: Instant::now(), writes: MEMORY_WRITES.load(Ordering::SeqCst) }
+    }
 }
 
 #[derive(Clone)]
@@ -68,7 +96,8 @@ pub(crate) enum MarkAction {
     /// Replaces any other string at the key. The outcome may name another token to go on with.
     Join(Duration),
     Renew(Duration),
-    /// The last writer to leave deletes the key, unless the mark is held.
+    /// The last writer to leave deletes the key, unless the mark is held. On the key of a version it
+    /// leaves a new version instead.
     Leave,
     /// Leaves, and keeps the key marked for so long, even if it is rejected.
     Hold(Duration),

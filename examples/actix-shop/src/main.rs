@@ -4,8 +4,8 @@
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path, Query};
 use actix_web::{App, HttpResponse, HttpServer, ResponseError, delete, get, post, put};
-use shop::service::{Failure, Ids, Page, Service};
-use shop::{NewShop, Shop, ShopUpdate, Transfer};
+use shop::service::{Failure, Ids, Page, Service, View};
+use shop::{NewShop, Shop, ShopUpdate, Transfer, ViewedCard};
 
 const WORKERS: usize = 4;
 
@@ -18,6 +18,7 @@ async fn main() -> anyhow::Result<()> {
             .app_data(data.clone())
             .service((read, read_many, list))
             .service((insert, update, remove, transfer))
+            .service((storefront, rename_owner, set_owner, follow))
             .service((health, metrics))
     })
     .workers(WORKERS)
@@ -73,6 +74,46 @@ async fn remove(service: Data<Service>, id: Path<i64>) -> Result<HttpResponse> {
 #[post("/transfers")]
 async fn transfer(service: Data<Service>, body: Json<Transfer>) -> Result<HttpResponse> {
     shop::transfer_stock(&service.db, &body).await?;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+#[get("/cities/{city}/storefront")]
+async fn storefront(
+    service: Data<Service>,
+    city: Path<String>,
+    view: Query<View>,
+) -> Result<Json<Vec<ViewedCard>>> {
+    Ok(Json(shop::storefront(&service.db, &city, view.page, view.viewer).await?))
+}
+
+#[put("/owners/{id}/name")]
+async fn rename_owner(
+    service: Data<Service>,
+    id: Path<i64>,
+    name: Json<String>,
+) -> Result<HttpResponse> {
+    let exists = shop::rename_owner(&service.db, *id, &name).await?;
+    Ok(exists.then(|| HttpResponse::NoContent().finish()).ok_or(Failure::NoSuchOwner)?)
+}
+
+#[put("/shops/{id}/owner")]
+async fn set_owner(
+    service: Data<Service>,
+    id: Path<i64>,
+    owner: Json<i64>,
+) -> Result<HttpResponse> {
+    let exists = shop::set_owner(&service.db, *id, *owner).await?;
+    Ok(exists.then(|| HttpResponse::NoContent().finish()).ok_or(Failure::NoSuchOwner)?)
+}
+
+#[put("/viewers/{viewer}/follows/{shop}")]
+async fn follow(
+    service: Data<Service>,
+    path: Path<(i64, i64)>,
+    is_followed: Json<bool>,
+) -> Result<HttpResponse> {
+    let (viewer, shop) = *path;
+    shop::set_followed(&service.db, viewer, shop, *is_followed).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 

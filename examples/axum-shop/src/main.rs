@@ -3,10 +3,10 @@
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use axum::{Json, Router};
-use shop::service::{Failure, Ids, Page, Service};
-use shop::{NewShop, Shop, ShopUpdate, Transfer};
+use shop::service::{Failure, Ids, Page, Service, View};
+use shop::{NewShop, Shop, ShopUpdate, Transfer, ViewedCard};
 use tokio::net::TcpListener;
 
 #[tokio::main]
@@ -16,6 +16,10 @@ async fn main() -> anyhow::Result<()> {
         .route("/shops", get(read_many).post(insert))
         .route("/shops/{id}", get(read).put(update).delete(delete))
         .route("/cities/{city}/shops", get(list))
+        .route("/cities/{city}/storefront", get(storefront))
+        .route("/owners/{id}/name", put(rename_owner))
+        .route("/shops/{id}/owner", put(set_owner))
+        .route("/viewers/{viewer}/follows/{shop}", put(follow))
         .route("/transfers", post(transfer))
         .route("/health", get(health))
         .route("/metrics", get(metrics))
@@ -65,6 +69,41 @@ async fn delete(service: State<Service>, Path(id): Path<i64>) -> Result<StatusCo
 
 async fn transfer(service: State<Service>, transfer: Json<Transfer>) -> Result<StatusCode> {
     shop::transfer_stock(&service.db, &transfer).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn storefront(
+    service: State<Service>,
+    city: Path<String>,
+    view: Query<View>,
+) -> Result<Json<Vec<ViewedCard>>> {
+    Ok(Json(shop::storefront(&service.db, &city, view.page, view.viewer).await?))
+}
+
+async fn rename_owner(
+    service: State<Service>,
+    Path(id): Path<i64>,
+    name: Json<String>,
+) -> Result<StatusCode> {
+    let exists = shop::rename_owner(&service.db, id, &name).await?;
+    Ok(exists.then_some(StatusCode::NO_CONTENT).ok_or(Failure::NoSuchOwner)?)
+}
+
+async fn set_owner(
+    service: State<Service>,
+    Path(id): Path<i64>,
+    Json(owner): Json<i64>,
+) -> Result<StatusCode> {
+    let exists = shop::set_owner(&service.db, id, owner).await?;
+    Ok(exists.then_some(StatusCode::NO_CONTENT).ok_or(Failure::NoSuchOwner)?)
+}
+
+async fn follow(
+    service: State<Service>,
+    Path((viewer, shop)): Path<(i64, i64)>,
+    Json(is_followed): Json<bool>,
+) -> Result<StatusCode> {
+    shop::set_followed(&service.db, viewer, shop, is_followed).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -9,3 +9,8 @@ fn on_redis() {
 fn in_memory() {
     shop_scenario::in_memory(APP);
 }
+
+#[test]
+fn storefront() {
+    shop_scenario::storefront(APP);
+}

@@ -18,11 +18,20 @@ pub struct App {
 
 impl App {
     pub fn start(binary: &str, database: &Path, redis_url: Option<String>) -> Self {
+        Self::with(binary, database, redis_url.map(|url| ("REDIS_URL", url)))
+    }
+
+    pub fn uncached(binary: &str, database: &Path) -> Self {
+        Self::with(binary, database, Some(("SHOP_CACHE", "off".into())))
+    }
+
+    fn with(binary: &str, database: &Path, variable: Option<(&str, String)>) -> Self {
         let mut process = Command::new(binary)
             .env("SHOP_ADDRESS", "127.0.0.1:0")
             .env("SHOP_DATABASE", database)
             .env_remove("REDIS_URL")
-            .envs(redis_url.map(|url| ("REDIS_URL", url)))
+            .env_remove("SHOP_CACHE")
+            .envs(variable)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
@@ -74,6 +83,13 @@ impl App {
         let shops = self.get(path);
         let shops = shops.as_array().unwrap().iter();
         shops.map(|shop| shop["id"].as_i64().unwrap()).collect()
+    }
+
+    /// How many keys of `template` the app loads during `requests`.
+    pub fn loads(&self, template: &str, requests: impl FnOnce()) -> u64 {
+        let before = self.counter("loads", template);
+        requests();
+        self.counter("loads", template) - before
     }
 
     /// A counter of `/metrics`, which is absent until its template is used.

@@ -3,11 +3,13 @@
 #![allow(clippy::missing_panics_doc, reason = "a test fails by panicking")]
 
 mod app;
+mod storefront;
 
 use cache_tests::Server;
 use serde_json::json;
 
 use crate::app::App;
+pub use crate::storefront::storefront;
 
 const SHOP: &str = "shop:<id>";
 const CITY_PAGE: &str = "city:<city>:page:<page>";
@@ -46,18 +48,11 @@ fn play(writer: &App, reader: &App) {
     the_filter_rejects_absent_ids(reader);
 }
 
-/// How many keys of `template` the app loads during `requests`.
-fn loads(app: &App, template: &str, requests: impl FnOnce()) -> u64 {
-    let before = app.counter("loads", template);
-    requests();
-    app.counter("loads", template) - before
-}
-
 fn a_shop_is_loaded_once(first: &App, second: &App) {
     let shop = json!({"id": 1, "name": "Shop 1", "city": "Oslo", "stock": 100});
     let read = |app: &App| (0..8).for_each(|_| assert_eq!(app.get("/shops/1"), shop));
-    assert_eq!(loads(first, SHOP, || read(first)), 1);
-    assert_eq!(loads(second, SHOP, || read(second)), 0);
+    assert_eq!(first.loads(SHOP, || read(first)), 1);
+    assert_eq!(second.loads(SHOP, || read(second)), 0);
 }
 
 fn an_update_is_read_without_a_load(writer: &App, reader: &App) {
@@ -69,14 +64,14 @@ fn an_update_is_read_without_a_load(writer: &App, reader: &App) {
             assert_eq!(reader.get("/shops/1")["stock"], stock);
         }
     };
-    assert_eq!(loads(reader, SHOP, updates_and_reads), 0);
+    assert_eq!(reader.loads(SHOP, updates_and_reads), 0);
     assert_eq!(update("/shops/999", 0), 404);
 }
 
 fn a_batch_loads_only_what_missed(app: &App) {
     let batch = || assert_eq!(app.ids("/shops?ids=3,1,2"), [3, 1, 2]);
-    assert_eq!(loads(app, SHOP, batch), 2);
-    assert_eq!(loads(app, SHOP, || assert_eq!(app.get("/shops/3")["id"], 3)), 0);
+    assert_eq!(app.loads(SHOP, batch), 2);
+    assert_eq!(app.loads(SHOP, || assert_eq!(app.get("/shops/3")["id"], 3)), 0);
     assert_eq!(app.ids("/shops?ids=2,999"), [2]);
     assert_eq!(app.get("/shops?ids="), json!([]));
     assert_eq!(app.status("/shops?ids=one"), 400);
@@ -107,17 +102,17 @@ fn an_insert_evicts_the_pages_of_its_city(writer: &App, reader: &App) {
         assert_eq!(reader.ids("/cities/Oslo/shops").len(), 10);
         assert_eq!(reader.ids("/cities/Oslo/shops?page=1")[4..], *oslo_ends_with);
     };
-    assert_eq!(loads(reader, CITY_PAGE, || pages(&[29])), 3);
-    assert_eq!(loads(reader, CITY_PAGE, || pages(&[29])), 0);
+    assert_eq!(reader.loads(CITY_PAGE, || pages(&[29])), 3);
+    assert_eq!(reader.loads(CITY_PAGE, || pages(&[29])), 0);
     insert_in_oslo(writer);
-    assert_eq!(loads(reader, CITY_PAGE, || pages(&[29, 31])), 2);
+    assert_eq!(reader.loads(CITY_PAGE, || pages(&[29, 31])), 2);
 }
 
 /// A deleted id still passes the filter, and `SQLite` gives the highest one out again.
 fn an_insert_clears_no_such_shop(writer: &App, reader: &App) {
     assert_eq!(writer.send("DELETE", "/shops/31", None).0, 204);
     let absent = || (0..8).for_each(|_| assert_eq!(reader.status("/shops/31"), 404));
-    assert_eq!(loads(reader, SHOP, absent), 1);
+    assert_eq!(reader.loads(SHOP, absent), 1);
     insert_in_oslo(writer);
     assert_eq!(reader.get("/shops/31")["name"], "New");
 }
@@ -126,6 +121,6 @@ fn the_filter_rejects_absent_ids(app: &App) {
     let ids: Vec<_> = (1_000..1_500).map(|id| id.to_string()).collect();
     let flood = || assert_eq!(app.get(&format!("/shops?ids={}", ids.join(","))), json!([]));
     // A few rejected ids are loaded anyway, to check the filter.
-    assert!(loads(app, SHOP, flood) < 50);
+    assert!(app.loads(SHOP, flood) < 50);
     assert!(app.counter("bloom_rejections", SHOP) > 450);
 }

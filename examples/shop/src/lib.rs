@@ -1,4 +1,5 @@
-//! A shop repository on `SQLite`, behind the cache. Start reading at `repository.rs`.
+//! A shop repository on `SQLite`, behind the cache. Start reading at `repository.rs`, and go on
+//! to `storefront.rs`.
 
 // Every fallible function here fails the same way: with the database's error.
 #![allow(clippy::missing_errors_doc)]
@@ -10,6 +11,8 @@ mod model;
 mod repository;
 #[cfg(feature = "service")]
 pub mod service;
+mod storefront;
 
-pub use model::{NewShop, Shop, ShopUpdate, Transfer};
+pub use model::{NewShop, Owner, Shop, ShopUpdate, Transfer};
 pub use repository::*;
+pub use storefront::*;

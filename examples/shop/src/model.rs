@@ -22,6 +22,12 @@ impl FromRow<'_, SqliteRow> for Shop {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    pub id: i64,
+    pub name: String,
+}
+
 #[derive(Debug, Deserialize)]
 pub struct NewShop {
     pub name: String,

@@ -30,6 +30,7 @@ impl Service {
 
         let builder = Cache::builder().prefix("example-shop:");
         let cache = match env::var("REDIS_URL") {
+            _ if env::var("SHOP_CACHE").is_ok_and(|it| it == "off") => Cache::disabled(),
             Ok(url) => builder.redis(url).context("REDIS_URL")?,
             Err(_) => builder.memory(),
         };
@@ -79,11 +80,21 @@ pub struct Page {
     pub page: u32,
 }
 
+/// `?viewer=7&page=2`
+#[derive(Deserialize)]
+pub struct View {
+    pub viewer: i64,
+    #[serde(default)]
+    pub page: u32,
+}
+
 /// Why a request failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("no such shop")]
     NoSuchShop,
+    #[error("no such owner")]
+    NoSuchOwner,
     #[error("stock would be out of range")]
     StockOutOfRange,
     #[error("the database failed")]
@@ -94,7 +105,7 @@ impl Failure {
     #[must_use]
     pub fn status(&self) -> u16 {
         match self {
-            Self::NoSuchShop => 404,
+            Self::NoSuchShop | Self::NoSuchOwner => 404,
             Self::StockOutOfRange => 409,
             Self::Database => 500,
         }

@@ -137,9 +137,11 @@ impl Connection {
 
 tests! {
     async fn type_arguments_keep_values_apart(db) {
+        assert_eq!(db.assert_cached(async || name_of::<u8>(db).await).await, "u8");
+        assert_eq!(db.assert_cached(async || name_of::<str>(db).await).await, "str");
         for _ in 0..2 {
-            assert_eq!(db.assert_cached(async || name_of::<u8>(db).await).await, "u8");
-            assert_eq!(db.assert_cached(async || name_of::<str>(db).await).await, "str");
+            assert_eq!(name_of::<u8>(db).await, "u8");
+            assert_eq!(name_of::<str>(db).await, "str");
             assert_eq!(name_of::<fn(u8, u8) -> u8>(db).await, "fn(u8, u8) -> u8");
         }
         db.assert_cached(async || default::<u8>(db).await).await;

@@ -7,6 +7,8 @@ use futures_util::future::join_all;
 
 /// A mark with all of its slots in use.
 const LARGEST_MARK: usize = 132;
+/// What the last writer leaves.
+const VERSION: usize = 32;
 const TAG: &str = "%tag:city:0";
 
 #[evict(key = "shop:<id>", tags = ["city:0"])]
@@ -55,9 +57,10 @@ async fn a_long_transaction_marks_a_shared_tag_once() {
         }
         assert!(server.query::<usize>(&["STRLEN", TAG]) < LARGEST_MARK / 2);
     });
-    // A plain write takes two steps for its key, and two for its tag.
-    assert!(steps_of(&cache, &server, long).await <= 2 * 4 * WRITES);
-    assert_eq!(server.query::<Vec<String>>(&["KEYS", "*[:0-9]"]), [""; 0]);
+    // A plain write takes two steps each for its key, the version of that, and its tag.
+    assert!(steps_of(&cache, &server, long).await <= 2 * 6 * WRITES);
+    assert_eq!(server.query::<Vec<String>>(&["KEYS", "shop:*"]), [""; 0]);
+    assert_eq!(server.query::<usize>(&["STRLEN", TAG]), VERSION);
 }
 
 #[tokio::test]
@@ -71,6 +74,6 @@ async fn writers_that_pile_up_behind_a_stalled_database_share_a_small_mark() {
     assert_eq!(server.query::<usize>(&["STRLEN", TAG]), LARGEST_MARK);
     drop(statements);
     assert!(join_all(writers).await.iter().all(Result::is_ok));
-    assert_eq!(server.query::<u8>(&["EXISTS", TAG]), 0);
+    assert_eq!(server.query::<usize>(&["STRLEN", TAG]), VERSION);
     assert_eq!(cache.stats().unconfirmed_evictions, 0);
 }

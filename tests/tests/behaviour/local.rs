@@ -11,7 +11,7 @@ on_every_store!(
     local_false_keeps_no_copy,
     copies_stay_within_local_bytes,
     a_copy_expires_with_its_entry,
-    a_value_over_max_value_bytes_is_returned_but_not_stored,
+    a_value_over_max_value_bytes_stays_in_the_process,
 );
 on_redis!(a_plain_del_evicts_copies_too);
 
@@ -64,7 +64,7 @@ async fn a_copy_expires_with_its_entry(site: &Site) {
     assert_eq!(there.scope(shop(db, 1)).await, Ok(db.row(1)));
 }
 
-async fn a_value_over_max_value_bytes_is_returned_but_not_stored(site: &Site) {
+async fn a_value_over_max_value_bytes_stays_in_the_process(site: &Site) {
     #[cached(key = "text:<length>", ttl = LONG, wait = LONG)]
     async fn text(db: &Db, length: usize) -> String {
         db.load(1).await.unwrap();
@@ -76,8 +76,9 @@ async fn a_value_over_max_value_bytes_is_returned_but_not_stored(site: &Site) {
     for length in [2000, 2000, 500, 500] {
         assert_eq!(cache.scope(text(db, length)).await.len(), length);
     }
-    assert_eq!(db.loads.count(), 3);
-    assert_eq!(cache.stats().template("text:<length>").refused, 2);
+    assert_eq!(db.loads.count(), 2);
+    assert_eq!(cache.stats().template("text:<length>").refused, 1);
+    assert_eq!(cache.peek::<String>("text:2000").await.unwrap(), None);
 }
 
 async fn a_plain_del_evicts_copies_too(site: &Site) {

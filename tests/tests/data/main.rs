@@ -7,6 +7,7 @@ mod builds;
 mod garbage;
 mod keys;
 mod stored_format;
+mod stored_format_2;
 mod stored_types;
 mod urls;
 mod values;

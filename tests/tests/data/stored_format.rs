@@ -61,6 +61,12 @@ async fn listed(id: u32) -> Option<u32> {
 /// A server that holds the entries of a fixture.
 pub async fn restored(fixture: &str) -> (Server, Cache) {
     let server = Server::start();
+    restore(&server, fixture);
+    let cache = connected(patient().redis(server.url()).unwrap()).await;
+    (server, cache)
+}
+
+pub fn restore(server: &Server, fixture: &str) {
     let mut connection = server.connect().unwrap();
     for line in fixture.lines() {
         let (key, hex) = line.split_once(' ').unwrap();
@@ -68,8 +74,6 @@ pub async fn restored(fixture: &str) -> (Server, Cache) {
         let bytes: Vec<u8> = (0..hex.len()).step_by(2).map(byte).collect();
         let () = connection.set(key, bytes).unwrap();
     }
-    let cache = connected(patient().redis(server.url()).unwrap()).await;
-    (server, cache)
 }
 
 #[tokio::test]

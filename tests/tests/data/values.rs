@@ -31,25 +31,45 @@ on_every_store!(
     either_debug_or_partial_eq_is_enough,
     a_skipped_field_is_never_served_as_its_default,
     what_would_come_back_changed_is_not_stored,
-    a_value_over_the_size_limit_is_returned_but_not_stored,
+    a_value_whose_size_cannot_be_told_is_not_kept,
+    a_value_over_the_size_limit_stays_in_the_process,
 );
 
-/// Caches `$value` and reads it from both tiers. Evaluates to the number of loads.
-macro_rules! loads_of {
+/// Caches `$value` and reads it from both tiers. Evaluates to the number of loads, and to whether
+/// the value was refused.
+macro_rules! read_back {
     ($site:expr, $type:ty, $value:expr, $same:expr) => {{
         #[cached(key = "value:<name>", shared, ttl = 600)]
         async fn load(db: &Loads, name: &str) -> $type {
             db.of($value)
         }
         let ((first, second), db) = ($site.pair().await, Loads::default());
+        let refused = || first.stats().template("value:<name>").refused;
+        let before = refused();
         for cache in [&first, &first, &second, &second] {
             let found = cache.scope(load(&db, stringify!($type))).await;
             assert!($same(&found, &$value), "{} changed", stringify!($type));
         }
-        db.count()
+        (db.count(), refused() > before)
     }};
     ($site:expr, $type:ty, $value:expr) => {
-        loads_of!($site, $type, $value, <$type as PartialEq>::eq)
+        read_back!($site, $type, $value, <$type as PartialEq>::eq)
+    };
+}
+
+/// The number of loads of a value that goes to the store.
+macro_rules! loads_of {
+    ($($arguments:tt)*) => {{
+        let (loads, was_refused) = read_back!($($arguments)*);
+        assert!(!was_refused, "{} was refused", stringify!($($arguments)*));
+        loads
+    }};
+}
+
+/// The memory store has one process, and Redis two.
+macro_rules! assert_each_process_keeps_its_own {
+    ($($arguments:tt)*) => {
+        assert!(matches!(read_back!($($arguments)*), (1..=2, true)))
     };
 }
 
@@ -186,7 +206,7 @@ async fn trees_are_cached_up_to_the_depth_limit(site: &Site) {
         (1..levels).fold(Comment { replies: vec![] }, |reply, _| Comment { replies: vec![reply] })
     }
     assert_eq!(loads_of!(site, Comment, thread(128)), 1);
-    assert_eq!(loads_of!(site, TooDeep, thread(129)), 4);
+    assert_each_process_keeps_its_own!(site, TooDeep, thread(129));
 }
 
 async fn a_row_that_is_equal_by_id_is_checked_by_debug_too(site: &Site) {
@@ -202,7 +222,7 @@ async fn a_row_that_is_equal_by_id_is_checked_by_debug_too(site: &Site) {
         }
     }
     let same = |a: &Member, b: &Member| a.is_banned == b.is_banned;
-    assert_eq!(loads_of!(site, Member, Member { id: 1, is_banned: true }, same), 4);
+    assert_each_process_keeps_its_own!(site, Member, Member { id: 1, is_banned: true }, same);
 }
 
 async fn a_secret_that_debug_hides_is_never_served_empty(site: &Site) {
@@ -213,7 +233,7 @@ async fn a_secret_that_debug_hides_is_never_served_empty(site: &Site) {
         secret: SecretString,
     }
     let same = |a: &Client, b: &Client| a.secret.expose_secret() == b.secret.expose_secret();
-    assert_eq!(loads_of!(site, Client, Client { id: 1, secret: "s3".into() }, same), 4);
+    assert_each_process_keeps_its_own!(site, Client, Client { id: 1, secret: "s3".into() }, same);
 }
 
 async fn a_rounded_time_is_refused_by_name(site: &Site) {
@@ -223,7 +243,7 @@ async fn a_rounded_time_is_refused_by_name(site: &Site) {
         began: DateTime<Utc>,
     }
     let logs = Logs::capture();
-    assert_eq!(loads_of!(site, Vec<Visit>, vec![Visit { began: order().placed }]), 4);
+    assert_each_process_keeps_its_own!(site, Vec<Visit>, vec![Visit { began: order().placed }]);
 
     let warning = &logs.warnings("::Visit")[0];
     assert!(warning.contains("`[0].began` would come back changed"), "{warning}");
@@ -254,7 +274,7 @@ async fn a_skipped_field_is_never_served_as_its_default(site: &Site) {
     let same = |a: &Account, b: &Account| a.password_hash == b.password_hash;
     let logs = Logs::capture();
 
-    assert_eq!(loads_of!(site, Account, account(), same), 4);
+    assert_each_process_keeps_its_own!(site, Account, account(), same);
     assert_ne!(logs.warnings("::Account"), [""; 0]);
     assert_eq!(logs.containing("private-"), [""; 0]);
 }
@@ -266,10 +286,10 @@ async fn what_would_come_back_changed_is_not_stored(site: &Site) {
         First(u8),
         Second(u8),
     }
-    assert_eq!(loads_of!(site, Ambiguous, Ambiguous::Second(1)), 4);
+    assert_each_process_keeps_its_own!(site, Ambiguous, Ambiguous::Second(1));
 }
 
-async fn a_value_over_the_size_limit_is_returned_but_not_stored(site: &Site) {
+async fn a_value_over_the_size_limit_stays_in_the_process(site: &Site) {
     #[cached(key = "report:<bytes>", ttl = 600)]
     async fn report(db: &Loads, bytes: usize) -> String {
         db.of("x".repeat(bytes))
@@ -277,13 +297,24 @@ async fn a_value_over_the_size_limit_is_returned_but_not_stored(site: &Site) {
     let cache = site.cache_from(patient().max_value_bytes(1000)).await;
     let logs = Logs::capture();
 
-    for (bytes, loads) in [(900, 1), (1001, 2)] {
+    for bytes in [900, 1001] {
         let db = Loads::default();
         for _ in 0..2 {
             assert_eq!(cache.scope(report(&db, bytes)).await.len(), bytes);
         }
-        assert_eq!(db.count(), loads);
+        assert_eq!(db.count(), 1);
     }
-    assert_eq!(cache.stats().template("report:<bytes>").refused, 2);
+    assert_eq!(cache.stats().template("report:<bytes>").refused, 1);
     assert_ne!(logs.warnings("max_value_bytes"), [""; 0]);
+}
+
+async fn a_value_whose_size_cannot_be_told_is_not_kept(site: &Site) {
+    #[derive(Clone, Debug, PartialEq, Deserialize)]
+    struct Unwritable;
+    impl Serialize for Unwritable {
+        fn serialize<S: serde::Serializer>(&self, _: S) -> Result<S::Ok, S::Error> {
+            std::panic::resume_unwind(Box::new(()))
+        }
+    }
+    assert_eq!(read_back!(site, Unwritable, Unwritable), (4, true));
 }

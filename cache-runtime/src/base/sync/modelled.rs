@@ -55,7 +55,7 @@ macro_rules! atomic {
 }
 
 atomic!(AtomicBool(bool): load() -> bool, store(value) -> ());
-atomic!(AtomicU64(u64): load() -> u64, store(value) -> ());
+atomic!(AtomicU64(u64): load() -> u64, store(value) -> (), fetch_add(value) -> u64);
 
 /// A real lock behind one of loom's. Threads wait at loom's, so the real one is always free.
 pub(crate) struct Gated<T> {

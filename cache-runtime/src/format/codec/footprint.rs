@@ -8,7 +8,7 @@ use std::mem::needs_drop;
 use serde::ser::{self, Serialize, Serializer};
 
 use super::refusal::{Cause, Refusal};
-use super::{Value, depth, is_json};
+use super::{Value, contain_panic, depth, is_json};
 
 /// The walk enters options and newtypes too, which are no levels of a value's depth.
 const CALLS_PER_LEVEL: usize = 8;
@@ -24,10 +24,15 @@ const MIN_MAP_SLOTS: usize = 11;
 
 /// The estimated bytes of `value`, with its heap and the allocator's rounding.
 pub(crate) fn footprint<V: Value>(value: &V) -> usize {
+    try_footprint(value).unwrap_or(size_of::<V>())
+}
+
+/// `None` if the value cannot be walked, which is never so of one that has been encoded.
+pub(crate) fn try_footprint<V: Value>(value: &V) -> Option<usize> {
     let size = depth::bounded(|depth| {
-        Measure { calls_left: depth.levels_left() * CALLS_PER_LEVEL }.field(value)
+        contain_panic(|| Measure { calls_left: depth.levels_left() * CALLS_PER_LEVEL }.field(value))
     });
-    size_of::<V>() + size.unwrap_or_default().heap
+    Some(size_of::<V>() + size.ok()?.heap)
 }
 
 #[derive(Clone, Copy, Default)]

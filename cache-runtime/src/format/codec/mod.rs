@@ -29,7 +29,7 @@ use serde::de::DeserializeOwned;
 
 use depth::Depth;
 use encoder::Encoded;
-pub(crate) use footprint::footprint;
+pub(crate) use footprint::{footprint, try_footprint};
 use refusal::Cause;
 pub(crate) use refusal::Refusal;
 pub use same::Same;
@@ -47,7 +47,8 @@ const SHORTEST_TO_SHRINK: usize = 1024;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be cached",
     note = "a cached value owns its data and is `Serialize + Deserialize + Clone + Send + Sync`",
-    note = "for a type of your own, add `#[derive(Clone, PartialEq, Serialize, Deserialize)]`"
+    note = "for a type of your own, add `#[derive(Clone, PartialEq, Serialize, Deserialize)]`",
+    note = "or add `remote = false`, which keeps the value in the process and needs no serde"
 )]
 pub trait Value: Serialize + DeserializeOwned + Clone + Send + Sync + 'static {}
 

@@ -46,6 +46,9 @@ impl Flags {
     pub(super) const KEPT_STALE: u8 = 1 << 1;
     pub(super) const GENERATION: u8 = 1 << 2;
     pub(super) const TAGS: u8 = 1 << 3;
+    pub(super) const PLACEHOLDER: u8 = 1 << 4;
+    pub(super) const CONTESTED: u8 = 1 << 5;
+    pub(super) const PUT: u8 = 1 << 6;
 
     pub(super) fn has(self, flag: u8) -> bool {
         self.0 & flag != 0

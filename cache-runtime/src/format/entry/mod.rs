@@ -43,8 +43,8 @@ impl<'a> Entry<'a> {
         let mut rest = Cursor(bytes);
         let stamp = Stamp(rest.array()?);
         match kind {
-            Kind::Value => Stored::parse(stamp, rest).map(Self::Value),
-            Kind::Tag => Some(Self::Tag(TagVersion { stamp, expires: rest.time()? })),
+            Kind::Value => Stored::parse_after(stamp, rest).map(Self::Value),
+            Kind::Tag => TagVersion::parse(stamp, rest).map(Self::Tag),
             Kind::Lock => rest.0.is_empty().then_some(Self::Lock(stamp)),
             Kind::Mark => {
                 let lone = Mark::parse(bytes).filter(|mark| !mark.is_shared);
@@ -73,10 +73,57 @@ pub(crate) struct Header {
     pub(crate) fingerprint: u64,
     /// Zero takes no room, and is that of every value in format 1.
     pub(crate) generation: u64,
+    pub(crate) source: Source,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Source {
+    #[default]
+    Load,
+    /// A load that found another build's value at the key, and replaced it.
+    Contest,
+    Put,
 }
 
 impl<'a> Stored<'a> {
-    fn parse(stamp: Stamp, mut bytes: Cursor<'a>) -> Option<Self> {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Option<Self> {
+        if let Entry::Value(stored) = Entry::parse(bytes) { Some(stored) } else { None }
+    }
+
+    /// It has no payload, and stands for the values that processes keep to themselves.
+    pub(crate) fn is_placeholder(&self) -> bool {
+        self.refresh.layout.flags.has(Flags::PLACEHOLDER)
+    }
+
+    /// Whether to replace it with another build's value would start a fight over the key. A build that
+    /// writes format 1 replaces whatever it cannot read.
+    pub(crate) fn is_contested(&self) -> bool {
+        self.header.source == Source::Contest || self.refresh.layout.format == Format::One
+    }
+
+    /// Whether it would list its dependencies if it had any.
+    pub(crate) fn tells_dependencies(&self) -> bool {
+        self.header.source != Source::Put && self.refresh.layout.format != Format::One
+    }
+
+    /// The entry of a private value, which shares the lock of the one in the store and lasts no
+    /// longer. Under another build's value it is not kept past its `ttl`, since a refresh would
+    /// replace that.
+    pub(crate) fn under(self, stored: &Stored<'_>) -> Self {
+        let kept_until = if stored.is_placeholder() {
+            self.kept_until.min(stored.kept_until)
+        } else {
+            self.fresh_until.min(stored.fresh_until)
+        };
+        Self {
+            refresh: stored.refresh,
+            fresh_until: self.fresh_until.min(kept_until),
+            kept_until,
+            ..self
+        }
+    }
+
+    fn parse_after(stamp: Stamp, mut bytes: Cursor<'a>) -> Option<Self> {
         let refresh = Refresh::parse(stamp, &mut bytes)?;
         let Layout { format, flags } = refresh.layout;
         let fresh_until = format.time(&mut bytes)?;
@@ -85,6 +132,11 @@ impl<'a> Stored<'a> {
         let header = Header {
             fingerprint: bytes.number()?,
             generation: if flags.has(Flags::GENERATION) { bytes.number()? } else { 0 },
+            source: match (flags.has(Flags::PUT), flags.has(Flags::CONTESTED)) {
+                (true, _) => Source::Put,
+                (_, true) => Source::Contest,
+                _ => Source::Load,
+            },
         };
         let tags = match format {
             Format::One => StoredTags::parse_stamps(&mut bytes)?,
@@ -111,7 +163,8 @@ pub(crate) struct Life {
 
 /// A value on its way to the store.
 pub(crate) struct Draft {
-    pub(crate) payload: Vec<u8>,
+    /// `None` for a placeholder.
+    pub(crate) payload: Option<Vec<u8>>,
     pub(crate) life: Life,
 }
 
@@ -128,7 +181,11 @@ impl Draft {
         let flags = Flags::default()
             .with(Flags::KEPT_STALE, life.kept != Some(life.fresh))
             .with(Flags::GENERATION, header.generation != 0)
-            .with(Flags::TAGS, !tags.is_empty());
+            .with(Flags::TAGS, !tags.is_empty())
+            .with(Flags::PLACEHOLDER, payload.is_none())
+            .with(Flags::CONTESTED, header.source == Source::Contest)
+            .with(Flags::PUT, header.source == Source::Put);
+        let payload = payload.unwrap_or_default();
         let layout = Layout { format: Format::Two, flags };
         let room_for_tags: usize = tags.iter().map(|tag| tag.len() + 8).sum();
         let mut bytes = Vec::with_capacity(64 + room_for_tags + payload.len());
@@ -147,6 +204,15 @@ impl Draft {
         bytes.extend_from_slice(&payload);
         bytes
     }
+}
+
+/// Gives a sealed value the stamp of another, so that it stands for that one.
+pub(crate) fn restamp(value: &mut [u8], stamp: Stamp) {
+    value[..Stamp::LEN].copy_from_slice(&stamp.0);
+}
+
+pub(crate) fn stamp_of(value: &[u8]) -> Stamp {
+    Stamp(*value.first_chunk().expect("a sealed value"))
 }
 
 /// The time takes the place of some random bytes, and makes the stamp no less unique.

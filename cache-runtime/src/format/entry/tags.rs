@@ -1,26 +1,65 @@
 //! The version at a tag's key, and the list in a value of those that it was loaded under.
 
-use crate::base::time::StoreTime;
-use crate::format::raw_key::{self, RawKey, Versioned};
-use crate::format::stamp::{Cursor, Head, Stamp};
+use std::time::Duration;
 
-/// What a tag's key holds. It knows its own expiry, so a store can tell when to extend it.
+use crate::base::time::{StoreTime, millis};
+use crate::format::raw_key::{self, RawKey, Versioned};
+use crate::format::stamp::{Cursor, Head, Kind, Stamp};
+
+/// What the key of a version holds. `store/redis/scripts/{mark,version}.lua` write it too.
 #[derive(Clone, Copy)]
 pub(crate) struct TagVersion {
     pub(crate) stamp: Stamp,
+    /// Its own expiry, so that a store can tell when to extend it.
     pub(crate) expires: StoreTime,
+    /// No write on it has ended since this, in microseconds on the store's clock. Zero is never.
+    pub(crate) changed: u64,
 }
 
 impl TagVersion {
-    pub(crate) fn head(self) -> Head {
+    /// How long the version that a write leaves stays, at the least.
+    pub(crate) const AFTER_WRITE: Duration = Duration::from_mins(1);
+    /// A key without a version has had no write for `AFTER_WRITE`. The rest allows for the error in
+    /// a process's estimate of the store's clock.
+    const KNOWN_QUIET: Duration = Duration::from_secs(50);
+
+    /// For a key that has none.
+    pub(crate) fn proposal(now: StoreTime, life: Duration) -> Self {
+        let changed = now.0.saturating_sub(millis(Self::KNOWN_QUIET)).saturating_mul(1000);
+        Self { stamp: Stamp::new(Kind::Tag), expires: now.after(life), changed }
+    }
+
+    /// The stamp of the version that this writer leaves if it is the last.
+    pub(crate) fn stamp_after(mut writer: Stamp) -> Stamp {
+        writer.0[..2].copy_from_slice(&Kind::Tag.head());
+        writer
+    }
+
+    pub(super) fn parse(stamp: Stamp, mut bytes: Cursor<'_>) -> Option<Self> {
+        Some(Self { stamp, expires: bytes.time()?, changed: bytes.number().unwrap_or(0) })
+    }
+
+    /// Its start, which is all that an extension overwrites.
+    pub(crate) fn head_to_expiry(self) -> Head {
         let mut head = self.stamp.head();
         head.extend_from_slice(&self.expires.0.to_be_bytes());
         head
     }
 
+    pub(crate) fn head(self) -> Head {
+        let mut head = self.head_to_expiry();
+        head.extend_from_slice(&self.changed.to_be_bytes());
+        head
+    }
+
     /// What a value keeps of it.
     pub(crate) fn id(self) -> u64 {
-        self.stamp.end()
+        self.stamp.end() ^ self.changed
+    }
+
+    /// Whether no write has ended within `span` before `now`, which is in microseconds.
+    pub(crate) fn is_older_than(self, span: Duration, now: u64) -> bool {
+        self.changed == 0 || Duration::from_micros(now.saturating_sub(self.changed)) > span
     }
 }
 
@@ -67,14 +106,20 @@ impl<'a> StoredTags<'a> {
         std::iter::from_fn(move || read_tag(&mut bytes))
     }
 
-    pub(crate) fn has(self, name: &RawKey, version: TagVersion) -> bool {
-        match self {
-            Self::Stamps(stamps) => stamps.contains(&version.stamp.0),
-            Self::Named(_) => {
-                let wanted = (raw_key::versioned(name), version.id());
-                self.named().any(|(name, id)| (Some(name), id) == wanted)
-            }
+    /// Whether it has each of these tags, at the version beside it.
+    pub(crate) fn has_all(self, names: &[RawKey], versions: &[TagVersion]) -> bool {
+        if let Self::Stamps(stamps) = self {
+            return versions.iter().all(|version| stamps.contains(&version.stamp.0));
         }
+        // They are mostly in the same order, so each search goes on from the last one's end.
+        let mut rest = self.named();
+        names.iter().zip(versions).all(|(name, version)| {
+            let is_it = |(own, id): (Versioned, u64)| id == version.id() && own.is_at(name);
+            rest.any(is_it) || {
+                rest = self.named();
+                rest.any(is_it)
+            }
+        })
     }
 }
 

@@ -6,20 +6,19 @@ use super::*;
 use crate::format::raw_key::{self, Versioned};
 
 const SECOND: Duration = Duration::from_secs(1);
-const HEADER: Header = Header { fingerprint: 7, generation: 9 };
+const HEADER: Header = Header { fingerprint: 7, generation: 9, source: Source::Contest };
 
 fn sealed(payload: &[u8], kept: Option<Duration>, header: Header, tags: &[RawKey]) -> Vec<u8> {
-    let draft = Draft { payload: payload.to_vec(), life: Life { fresh: SECOND, kept } };
+    let draft = Draft { payload: Some(payload.to_vec()), life: Life { fresh: SECOND, kept } };
     draft.seal(StoreTime(500), header, tags, &vec![version(1); tags.len()])
 }
 
 fn version(byte: u8) -> TagVersion {
-    TagVersion { stamp: Stamp([byte; Stamp::LEN]), expires: StoreTime(9) }
+    TagVersion { stamp: Stamp([byte; Stamp::LEN]), expires: StoreTime(9), changed: 3 }
 }
 
 fn value(bytes: &[u8]) -> Stored<'_> {
-    let Entry::Value(stored) = Entry::parse(bytes) else { panic!("not a value") };
-    stored
+    Stored::parse(bytes).expect("a value")
 }
 
 fn kept() -> impl Strategy<Value = Option<Duration>> {
@@ -52,8 +51,9 @@ proptest! {
         prop_assert_eq!((stored.stored_at(), stored.fresh_until), (Some(StoreTime(500)), StoreTime(1500)));
         prop_assert_eq!(stored.kept_until, kept.map_or(StoreTime::NEVER, |kept| StoreTime(500).after(kept)));
         prop_assert_eq!(&stored.tags.named().map(|(name, _)| name.raw_key()).collect::<Vec<_>>(), &tags);
-        prop_assert!(tags.iter().all(|tag| stored.tags.has(tag, version(1))));
-        prop_assert!(!tags.iter().any(|tag| stored.tags.has(tag, version(2))));
+        let reversed: Vec<_> = tags.iter().rev().cloned().collect();
+        prop_assert!(stored.tags.has_all(&reversed, &vec![version(1); tags.len()]));
+        prop_assert!(!tags.chunks(1).any(|tag| stored.tags.has_all(tag, &[version(2)])));
     }
 
     #[test]
@@ -88,7 +88,7 @@ proptest! {
         }
         let head = match Entry::parse(&bytes) {
             Entry::Value(stored) => stored.refresh.head(stored.stamp),
-            Entry::Tag(tag) => tag.head(),
+            Entry::Tag(tag) => tag.head_to_expiry(),
             Entry::Lock(stamp) => stamp.head(),
             Entry::Unreadable(head) => head,
             Entry::Mark { .. } | Entry::Foreign => return Ok(()),

@@ -1,8 +1,11 @@
 //! The templates that the program's functions use, collected when it is linked.
 
-use super::pattern;
+use std::any::TypeId;
 
-/// One annotated function.
+use super::pattern;
+use crate::base::growing_list::GrowingList;
+
+/// One annotated function, or one `key!`.
 pub struct Declaration {
     /// Returns the type name of a `fn` inside the function, which holds the function's path.
     pub probe: fn() -> &'static str,
@@ -37,8 +40,44 @@ pub enum Role {
     EvictedKey,
     /// A tag of `#[cached]` or `#[put]`.
     AttachedTag,
+    /// A tag of `#[cached]` that names the result.
+    ResultTag,
     /// A tag of an `#[evict]`.
     EvictedTag,
+    /// That of a `key!`, which may be a key or a tag, to read or to evict.
+    Rendered,
+}
+
+/// The `static` of one `key!`.
+pub struct KeySite {
+    pub(crate) declaration: Option<&'static Declaration>,
+    pub(crate) readers: GrowingList<Reader>,
+}
+
+/// What is worked out once for each type that is read at the keys of a [`KeySite`].
+pub(crate) struct Reader {
+    pub(crate) value: TypeId,
+    pub(crate) is_encoded: bool,
+    pub(crate) shape: u64,
+    pub(crate) owner: Option<String>,
+    /// Without a version or tags from the result.
+    pub(crate) plain_fingerprint: u64,
+}
+
+/// Stands for all keys that are made from strings.
+pub(crate) static STRING_SITE: KeySite = KeySite { declaration: None, readers: GrowingList::new() };
+
+impl KeySite {
+    #[must_use]
+    #[doc(hidden)]
+    pub const fn new(declaration: &'static Declaration) -> Self {
+        Self { declaration: Some(declaration), readers: GrowingList::new() }
+    }
+
+    #[inline]
+    pub(crate) fn template(&self) -> &'static str {
+        self.declaration.map_or("<key>", |declaration| declaration.templates[0].text)
+    }
 }
 
 inventory::collect!(&'static Declaration);

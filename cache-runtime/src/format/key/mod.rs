@@ -32,8 +32,9 @@ use serde::Serialize;
 use smallvec::SmallVec;
 
 use canonical::ByteForm;
-pub(crate) use declaration::Usage;
-pub use declaration::{Declaration, Role, Template};
+use declaration::STRING_SITE;
+pub use declaration::{Declaration, KeySite, Role, Template};
+pub(crate) use declaration::{Reader, Usage};
 pub use member::Member;
 pub(crate) use pattern::Pattern;
 use plain::{Plain, Tuples};
@@ -71,6 +72,9 @@ pub struct Key {
     /// The [`Unserialized`] of its placeholders, or 0 if they have none.
     unserialized: u64,
     origin: Origin,
+    /// The `key!` that rendered it. With a plain reference, clippy would warn of every `HashSet<Key>`
+    /// that its keys are mutable.
+    site: Option<fn() -> &'static KeySite>,
 }
 
 /// Where a key comes from, which decides how else a reader may have spelled it.
@@ -133,6 +137,19 @@ impl Key {
     #[must_use]
     pub fn for_writing() -> Self {
         Self { origin: Origin::Write(Vec::new()), ..Self::default() }
+    }
+
+    /// An empty key of a `key!`, which may be read or evicted.
+    #[doc(hidden)]
+    #[inline]
+    #[must_use]
+    pub fn at(site: fn() -> &'static KeySite) -> Self {
+        Self { origin: Origin::Write(Vec::new()), site: Some(site), ..Self::default() }
+    }
+
+    #[inline]
+    pub(crate) fn site(&self) -> &'static KeySite {
+        self.site.map_or(&STRING_SITE, |site| site())
     }
 
     #[doc(hidden)]

@@ -11,7 +11,7 @@ use crate::base::store_error::StoreErrorKind;
 use crate::base::time::Instant;
 use crate::format::generations::{Generations, Selection};
 use crate::format::notice::{Name, Names};
-use crate::format::raw_key::{self, RawKey};
+use crate::format::raw_key::{self, RawKey, Versioned};
 use crate::format::stamp::{Kind, Stamp};
 use crate::local::Local;
 use crate::protocol::background::{Held, Renewal, Renewals};
@@ -76,13 +76,6 @@ pub(crate) struct Put {
     pub(crate) tag_extensions: Vec<Step>,
 }
 
-#[derive(Default)]
-pub(crate) struct Release {
-    pub(crate) put: Option<Put>,
-    /// No load or other write encloses this one, so it knows every key that is being evicted.
-    pub(crate) is_outermost: bool,
-}
-
 /// How a release went.
 #[derive(Default)]
 pub(crate) struct Released {
@@ -115,18 +108,18 @@ impl Marks {
             marks.add(target, hold_until);
         }
         marks.place().await;
-        marks.release(Release { put: None, is_outermost: true }).await
+        marks.release(None).await
     }
 
     pub(crate) fn add(&mut self, target: Target, hold_until: Option<Instant>) {
         match target {
             Target::Key(key) => {
-                self.keys.push(MarkedKey {
-                    key,
-                    hold_until,
-                    state: KeyState::Unmarked,
-                    answers: None,
-                });
+                // The values that are built on an entry are evicted by its version.
+                let is_entry = raw_key::versioned(&key).is_none();
+                let version = is_entry.then(|| Versioned::Key(&key).raw_key());
+                let unmarked =
+                    |key| MarkedKey { key, hold_until, state: KeyState::Unmarked, answers: None };
+                self.keys.extend([key].into_iter().chain(version).map(unmarked));
             }
             Target::Filter(update) => {
                 self.updates.push(update.clone());
@@ -161,7 +154,7 @@ impl Marks {
         let keys = self.keys.iter().filter(|key| !key.is_marked());
         let updates = self.unconfirmed_updates.iter().cloned().map(Target::Filter);
         let clears = self.clears.iter().map(|(selection, _)| Target::Clear(selection.clone()));
-        keys.map(|key| Target::Key(key.key.clone())).chain(updates).chain(clears).collect()
+        targets_of(keys).chain(updates).chain(clears).collect()
     }
 
     /// Marks the keys and updates the filters, so that a crash after the commit hides no row either.
@@ -187,27 +180,19 @@ impl Marks {
 
     /// Ends the write, whose keys have been placed. Filters are updated again, for a rebuild that
     /// began after the first update and read the table before the commit.
-    pub(crate) async fn release(mut self, Release { put, is_outermost }: Release) -> Released {
-        // A write names A and D, where D is built on A. If D were released before the answers, a
-        // reader could refill it from a local copy of the old A. A lone key has no such sibling.
-        let is_lone = matches!(&self.keys[..], [only] if raw_key::tag_text(&only.key).is_none());
-        let leaves_at_once = is_lone && is_outermost;
-        if !leaves_at_once {
-            self.await_answers().await;
-        }
+    pub(crate) async fn release(mut self, put: Option<Put>) -> Released {
+        // D is built on A. If A's version were released before the answers, a reader could refill D
+        // from a local copy of the old A, and store it under the new version.
+        self.await_answers().await;
         let updates = std::mem::take(&mut self.updates);
         let mut outcomes = self.leave(put, &updates).await;
         // Redis dropped A's mark, and a reader stored the old A. The release has just freed D, which
         // another reader may refill from that A. So every key is evicted again, and not only A.
         if outcomes.contains(&Some(Outcome::Rejected)) && self.error.is_none() {
             self.place().await;
-            if !leaves_at_once {
-                self.await_answers().await;
-            }
+            self.await_answers().await;
             outcomes = self.leave(None, &[]).await;
         }
-
-        self.await_answers().await;
 
         let is_evicted = |(key, outcome): &(&MarkedKey, &Option<Outcome>)| match outcome {
             _ if key.notice_error().is_some() => false,
@@ -218,7 +203,7 @@ impl Marks {
         };
         let (evicted, left): (Vec<_>, Vec<_>) =
             self.keys.iter().zip(&outcomes).partition(is_evicted);
-        let keys = left.iter().map(|(key, _)| Target::Key(key.key.clone()));
+        let keys = targets_of(left.iter().map(|(key, _)| *key));
         let updates = self.unconfirmed_updates.iter().cloned().map(Target::Filter);
         let mut unconfirmed: Vec<_> = keys.chain(updates).collect();
         let has_missed = outcomes.iter().any(|outcome| *outcome != Some(Outcome::Applied));
@@ -399,6 +384,13 @@ impl MarkedKey {
         let hold = hold_for(self.hold_until, lag);
         Step::mark(&self.key, token, hold.map_or(MarkAction::Leave, MarkAction::Hold))
     }
+}
+
+/// An entry and its version, which stand side by side, are one target.
+fn targets_of<'a>(keys: impl Iterator<Item = &'a MarkedKey>) -> impl Iterator<Item = Target> {
+    let mut keys: Vec<_> = keys.map(|key| raw_key::evicted_as(&key.key)).collect();
+    keys.dedup();
+    keys.into_iter().map(Target::Key)
 }
 
 /// How long from now nothing may be stored: until the commit is due, and has reached the replicas.

@@ -5,7 +5,7 @@ mod repeats;
 mod retry_queue;
 mod target;
 
-pub(crate) use self::marks::{Marker, Marks, Put, Release};
+pub(crate) use self::marks::{Marker, Marks, Put};
 pub(crate) use self::repeats::{LAST_REPEAT, Repeats};
 pub(crate) use self::retry_queue::RetryQueue;
 pub(crate) use self::target::{FilterUpdate, MEMBERS_PER_STEP, Target};

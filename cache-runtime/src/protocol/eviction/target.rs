@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::format::generations::Selection;
 use crate::format::key::{Key, Member};
 use crate::format::notice::Name;
-use crate::format::raw_key::{self, RawKey};
+use crate::format::raw_key::{self, RawKey, Versioned};
 use crate::store::{FilterAction, Step};
 
 /// Each member costs Redis a command per hash, and no script may hold it for long.
@@ -45,6 +45,8 @@ impl Target {
 
     pub(crate) fn named(name: Name<'_>) -> Option<Self> {
         match name {
+            // It is evicted with its key, which the notice names too.
+            Name::Key(key) if matches!(raw_key::versioned(key), Some(Versioned::Key(_))) => None,
             Name::Key(key) => Some(Self::Key(key.into())),
             Name::Filter { filter, member } => {
                 Some(Self::Filter(FilterUpdate { filter: filter.to_owned().into(), member }))

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::base::time::Instant;
-use crate::format::notice::Names;
+use crate::format::notice::{Name, Names};
 use crate::format::record::Position;
 
 const KEPT_FOR: Duration = Duration::from_mins(1);
@@ -115,6 +115,13 @@ impl History {
     ) -> impl Iterator<Item = (Instant, bool, &Names)> {
         let writes = self.writes.iter().filter(move |write| write.at + KEPT_FOR > outage_began);
         writes.map(|write| (write.at, write.is_own, &write.names))
+    }
+
+    /// The keys that writes have named since then.
+    pub(crate) fn keys_since(&self, since: Instant) -> impl Iterator<Item = &[u8]> {
+        let writes = self.writes.iter().rev().take_while(move |write| write.at >= since);
+        let names = writes.flat_map(|write| write.names.iter());
+        names.filter_map(|name| if let Name::Key(key) = name { Some(key) } else { None })
     }
 
     fn forget(&mut self, write: &Write) {

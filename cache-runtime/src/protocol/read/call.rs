@@ -1,6 +1,7 @@
 //! What the keys of one cached call have in common.
 
 use std::any::TypeId;
+use std::borrow::Cow;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -34,6 +35,7 @@ const LIFE_WITHOUT_PUSHES: Duration = Duration::from_secs(1);
 /// What the protocol needs of the value's type.
 pub(crate) struct Codec {
     pub(crate) type_id: TypeId,
+    pub(crate) shape: fn() -> u64,
     pub(crate) decode: fn(&[u8]) -> Option<AnyValue>,
     pub(crate) empty: fn() -> Option<AnyValue>,
     pub(crate) footprint: fn(&AnyValue) -> usize,
@@ -101,12 +103,48 @@ pub(super) struct Proof {
 pub(super) struct Versions {
     pub(super) tags: Vec<TagVersion>,
     pub(super) generations: Arc<Generations>,
+    /// Those of what the value before depended on, sorted by name. The new one is likely to depend on
+    /// the same, and for these it need not ask when they last changed.
+    pub(super) expected: Vec<(RawKey, TagVersion)>,
+    pub(super) occupant: Occupant,
+}
+
+/// What was at the key before a load.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Occupant {
+    /// Nothing, or nothing that another process would miss.
+    #[default]
+    None,
+    /// Other processes may have private values under its stamp.
+    Placeholder {
+        is_own: bool,
+    },
+    OtherBuild,
 }
 
 impl Request {
     /// The keys by which it can be evicted.
     pub(super) fn names(&self) -> impl Iterator<Item = &RawKey> + Clone {
         std::iter::once(&self.key).chain(&self.tags)
+    }
+
+    /// The same, with these as further tags.
+    pub(super) fn depending_on(&self, names: &[RawKey]) -> Cow<'_, Self> {
+        if names.is_empty() {
+            return Cow::Borrowed(self);
+        }
+        let further = names.iter().filter(|name| !self.tags.contains(name));
+        Cow::Owned(Self {
+            tags: self.tags.iter().chain(further).cloned().collect(),
+            ..self.clone()
+        })
+    }
+}
+
+impl Versions {
+    pub(super) fn expected(&self, name: &RawKey) -> Option<TagVersion> {
+        let index = self.expected.binary_search_by(|(own, _)| own.cmp(name)).ok()?;
+        Some(self.expected[index].1)
     }
 }
 
@@ -116,7 +154,12 @@ impl Proof {
         if generations.is_off(request.names(), self.now) {
             return Err(Unversioned::Off);
         }
-        Ok(Versions { tags: self.tags.versions(&request.tags)?, generations })
+        Ok(Versions {
+            tags: self.tags.versions(&request.tags)?,
+            generations,
+            expected: Vec::new(),
+            occupant: Occupant::None,
+        })
     }
 
     /// A value that the store held after the command was sent, and that lasts for `life`.
@@ -130,7 +173,9 @@ impl Proof {
     ) -> SharedResult {
         let expires =
             self.sent + if self.has_pushes { life } else { life.min(LIFE_WITHOUT_PUSHES) };
-        let watched = watch.zip(self.tags.watches(&request.tags)).map(|(key, tags)| {
+        let dependencies = value.dependencies().unwrap_or_default();
+        let tags = || self.tags.watches(request.depending_on(dependencies).tags.iter());
+        let watched = watch.and_then(|key| Some((key, tags()?))).map(|(key, tags)| {
             Arc::new(Watched { key, tags, expires, local: call.engine.local.clone() })
         });
         SharedResult { value, is_stale, good_before: self.sent, watched }

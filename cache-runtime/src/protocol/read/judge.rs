@@ -1,11 +1,15 @@
 //! Decides what the answer to a claim means to a reader. It has no effects.
 
-use super::call::{Call, OnExpiry, Request, Versions};
+use std::sync::atomic::Ordering;
+
+use super::call::{Call, Occupant, OnExpiry, Proof, Request, Versions};
+use super::lookup::Basis;
 use crate::base::random::random;
 use crate::base::time::StoreTime;
 use crate::format::entry::{Entry, Stored};
+use crate::format::raw_key::RawKey;
 use crate::format::stamp::{Head, Stamp, head_of};
-use crate::local::AnyValue;
+use crate::local::{AnyValue, Dependencies};
 use crate::protocol::lock::{Holder, Lock};
 use crate::protocol::tags::Unversioned;
 use crate::store::Outcome;
@@ -23,6 +27,11 @@ pub(super) enum Verdict {
         holder: Holder,
         stamp: Stamp,
         stale: Option<AnyValue>,
+    },
+    /// What is at the key is of no use to this reader, but must stay. It loads without a lock, and
+    /// keeps the value to itself for as long as `stamp` is there.
+    Beside {
+        stamp: Stamp,
     },
     /// The key or one of its tags is being written.
     Marked {
@@ -44,56 +53,163 @@ pub(super) struct Replacement {
     pub(super) stale: Option<(AnyValue, StoreTime)>,
 }
 
+pub(super) struct Judgement {
+    pub(super) verdict: Verdict,
+    /// For the load, if the verdict leads to one.
+    pub(super) versions: Versions,
+}
+
 pub(super) fn judge(
     outcome: &Outcome,
-    versions: &Result<Versions, Unversioned>,
+    basis: &Basis,
     own: Lock,
     request: &Request,
     call: &Call,
-    now: StoreTime,
-) -> Verdict {
-    let versions = match versions {
+    proof: &Proof,
+) -> Judgement {
+    let mut versions = match proof.versions(request) {
         Ok(versions) => versions,
-        Err(Unversioned::Marked { lone_write }) => {
-            return Verdict::Marked { lone_write: *lone_write };
+        Err(obstacle) => {
+            return Judgement { verdict: obstacle.into(), versions: Versions::default() };
         }
-        Err(Unversioned::Off) => return Verdict::Off,
-        Err(Unversioned::Foreign) => return Verdict::Foreign,
-        Err(Unversioned::Unknown) => return Verdict::Unanswered,
     };
     let replace = |seen| Verdict::Replace(Replacement { seen, lock: own, stale: None });
-    let bytes = match outcome {
-        Outcome::Applied => return Verdict::Won,
-        Outcome::Found(bytes) => bytes,
+    let verdict = match outcome {
+        Outcome::Applied => Verdict::Won,
+        Outcome::Found(bytes) => match Entry::parse(bytes) {
+            // A cluster client may send a claim twice.
+            Entry::Lock(stamp) if stamp == own.stamp => Verdict::Won,
+            Entry::Lock(stamp) => Verdict::Locked { holder: Holder::of(stamp), stamp, stale: None },
+            Entry::Mark { lone_write } => Verdict::Marked { lone_write },
+            Entry::Value(stored) => {
+                let reader = Reader { basis, request, call, proof };
+                let verdict = reader.judge(&stored, &mut versions);
+                verdict.unwrap_or_else(|| replace(stored.refresh.head(stored.stamp)))
+            }
+            Entry::Tag(_) => replace(head_of(bytes)),
+            Entry::Unreadable(head) => replace(head),
+            Entry::Foreign => Verdict::Foreign,
+        },
         // Another Redis type, or an entry that came between the read and the claim. A swap can tell.
-        Outcome::Absent => return replace(Head::new()),
-        Outcome::Foreign => return Verdict::Foreign,
-        _ => return Verdict::Unanswered,
+        Outcome::Absent => replace(Head::new()),
+        Outcome::Foreign => Verdict::Foreign,
+        _ => Verdict::Unanswered,
     };
-    match Entry::parse(bytes) {
-        // A cluster client may send a claim twice.
-        Entry::Lock(stamp) if stamp == own.stamp => Verdict::Won,
-        Entry::Lock(stamp) => Verdict::Locked { holder: Holder::of(stamp), stamp, stale: None },
-        Entry::Mark { lone_write } => Verdict::Marked { lone_write },
-        Entry::Value(stored) => {
-            let is_same_call = stored.header.fingerprint == request.fingerprint
-                && versions.generations.admit(stored.header.generation, request.names())
-                && request
-                    .tags
-                    .iter()
-                    .zip(&versions.tags)
-                    .all(|(tag, now)| stored.tags.has(tag, *now));
-            let verdict = is_same_call.then(|| judge_value(&stored, call, now)).flatten();
-            verdict.unwrap_or_else(|| replace(stored.refresh.head(stored.stamp)))
+    Judgement { verdict, versions }
+}
+
+impl From<Unversioned> for Verdict {
+    fn from(obstacle: Unversioned) -> Self {
+        match obstacle {
+            Unversioned::Marked { lone_write } => Self::Marked { lone_write },
+            Unversioned::Off => Self::Off,
+            Unversioned::Foreign => Self::Foreign,
+            Unversioned::Unknown | Unversioned::Missing => Self::Unanswered,
         }
-        Entry::Tag(_) => replace(head_of(bytes)),
-        Entry::Unreadable(head) => replace(head),
-        Entry::Foreign => Verdict::Foreign,
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Reader<'a> {
+    basis: &'a Basis,
+    request: &'a Request,
+    call: &'a Call,
+    proof: &'a Proof,
+}
+
+impl Reader<'_> {
+    /// `None` if the value is to be replaced. It adds what a load should know to `versions`.
+    fn judge(&self, stored: &Stored<'_>, versions: &mut Versions) -> Option<Verdict> {
+        let (Self { basis, request, call, proof }, options) = (*self, &self.call.options);
+        let is_own = stored.header.fingerprint == request.fingerprint;
+        // A put does not know what this function's loads have turned out to be built on.
+        let lacks_dependencies = !stored.tells_dependencies()
+            && options.counters.has_dependencies.load(Ordering::Relaxed);
+        versions.occupant = if stored.is_placeholder() {
+            Occupant::Placeholder { is_own }
+        } else if !is_own
+            || (stored.is_contested() && (lacks_dependencies || basis.private.is_some()))
+        {
+            Occupant::OtherBuild
+        } else {
+            Occupant::None
+        };
+        let with_version = |name: &RawKey| Some((name.clone(), proof.tags.version(name).ok()?));
+        versions.expected = basis.dependencies.iter().filter_map(with_version).collect();
+        versions.expected.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+
+        let private = basis.private.as_ref();
+        let candidate = match private {
+            Some((_, private)) => Stored::parse(&private.entry).map(|own| own.under(stored)),
+            None => {
+                Some(*stored).filter(|_| versions.occupant == Occupant::None && !lacks_dependencies)
+            }
+        };
+        if let Some(candidate) = candidate {
+            let decode = || {
+                let value = match private {
+                    Some((value, _)) => value.clone(),
+                    None => (options.codec.decode)(stored.payload)?,
+                };
+                Some(AnyValue {
+                    dependencies: Dependencies::of(basis.dependencies.iter().cloned()),
+                    ..value
+                })
+            };
+            match self.is_current(&candidate, versions) {
+                Ok(true) => match judge_value(&candidate, decode, call, proof.now) {
+                    // It does not decode, so its type differs in a way that no fingerprint shows.
+                    None if private.is_none() && proof.now < stored.fresh_until => {
+                        versions.occupant = Occupant::OtherBuild;
+                    }
+                    None => {}
+                    verdict => return verdict,
+                },
+                Ok(false) => {}
+                Err(obstacle) => return Some(obstacle.into()),
+            }
+        }
+        let stays_until = match versions.occupant {
+            Occupant::Placeholder { .. } => stored.kept_until,
+            Occupant::OtherBuild if stored.is_contested() && options.keeps_copies => {
+                stored.fresh_until
+            }
+            _ => return None,
+        };
+        (proof.now < stays_until && !options.is_forced)
+            .then_some(Verdict::Beside { stamp: stored.stamp })
+    }
+
+    /// Whether nothing that the value depends on has been evicted. `declared` are the versions of
+    /// the reader's own tags.
+    fn is_current(&self, stored: &Stored<'_>, declared: &Versions) -> Result<bool, Unversioned> {
+        let matches = |request: &Request, versions: &Versions| {
+            versions.generations.admit(stored.header.generation, request.names())
+                && stored.tags.has_all(&request.tags, &versions.tags)
+        };
+        let dependencies = &self.basis.dependencies;
+        if dependencies.is_empty() {
+            return Ok(matches(self.request, declared));
+        }
+        if self.call.engine.is_eviction_pending(&self.request.key, dependencies) {
+            return Err(Unversioned::Off);
+        }
+        let request = self.request.depending_on(dependencies);
+        match self.proof.versions(&request) {
+            Ok(versions) => Ok(matches(&request, &versions)),
+            Err(Unversioned::Missing | Unversioned::Foreign) => Ok(false),
+            Err(obstacle) => Err(obstacle),
+        }
     }
 }
 
 /// `None` if the value is of no use.
-fn judge_value(stored: &Stored<'_>, call: &Call, now: StoreTime) -> Option<Verdict> {
+fn judge_value(
+    stored: &Stored<'_>,
+    decode: impl Fn() -> Option<AnyValue>,
+    call: &Call,
+    now: StoreTime,
+) -> Option<Verdict> {
     let (Stored { stamp, refresh, fresh_until, kept_until, .. }, options) =
         (*stored, &call.options);
     let replace = |new_stamp, stale| {
@@ -105,7 +221,6 @@ fn judge_value(stored: &Stored<'_>, call: &Call, now: StoreTime) -> Option<Verdi
         // A new stamp, so that no refresh which began earlier can store first.
         return Some(replace(stamp.ending_in(random()), None));
     }
-    let decode = || (options.codec.decode)(stored.payload);
     if now < fresh_until {
         return Some(Verdict::Serve { value: decode()?, is_stale: false, until: fresh_until });
     }

@@ -17,10 +17,10 @@ use std::time::Duration;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::call::{Call, OnExpiry, Proof, Request, Versions};
-use super::copies;
-use super::judge::{Replacement, Verdict, judge};
+use super::copies::{self, Private};
+use super::judge::{Judgement, Replacement, Verdict, judge};
+use super::lookup::Basis;
 use crate::base::time::{Instant, StoreTime};
-use crate::format::raw_key::RawKey;
 use crate::format::stamp::{Head, Kind, Stamp};
 use crate::local::AnyValue;
 use crate::protocol::background::LockGuard;
@@ -90,7 +90,7 @@ pub(super) enum Fence {
     /// Nothing does.
     None,
     /// That this is still at the key, and the versions are still these. Without `lock`, the
-    /// stamp is that of another caller's lock.
+    /// stamp is that of another caller's lock, or of an entry that the load goes on beside.
     Stamp { stamp: Stamp, versions: Versions, lock: Option<LockGuard> },
 }
 
@@ -115,7 +115,7 @@ pub(super) enum Event<'a> {
     /// It is time to ask the store again about a lock or a mark.
     Retry,
     /// The store has answered the key's step.
-    Answer { answer: Answer, is_unsent: bool, proof: &'a Proof },
+    Answer { answer: Answer, basis: Basis, is_unsent: bool, proof: &'a Proof },
     /// The caller is about to run its body for other keys.
     StepAside,
 }
@@ -173,8 +173,8 @@ impl KeyRead {
             }
             (
                 State::Claiming { lock, flight, loads_anyway },
-                Event::Answer { answer, proof, .. },
-            ) => to.read_entry(lock, flight, loads_anyway, answer, proof),
+                Event::Answer { answer, basis, proof, .. },
+            ) => to.read_entry(lock, flight, loads_anyway, (answer, basis), proof),
             (
                 State::Replacing { lock, versions, purpose, loads_anyway, .. },
                 Event::Answer { answer, .. },
@@ -217,8 +217,9 @@ impl KeyRead {
         }
     }
 
-    pub(super) fn tags_to_read(&self) -> &[RawKey] {
-        if let State::Claiming { .. } = self.state { &self.request.tags } else { &[] }
+    /// Its request, if its next step reads the key.
+    pub(super) fn claiming(&self) -> Option<&Request> {
+        matches!(self.state, State::Claiming { .. }).then_some(&self.request)
     }
 
     /// What tells a blocked key of a change. `None` if it is not blocked.
@@ -297,18 +298,18 @@ impl Transition<'_> {
         lock: LockGuard,
         flight: FlightGuard,
         loads_anyway: bool,
-        Answer { outcome, watch }: Answer,
+        (Answer { outcome, watch }, basis): (Answer, Basis),
         proof: &Proof,
     ) -> State {
-        let versions = proof.versions(self.request);
-        let verdict = judge(&outcome, &versions, lock.lock, self.request, self.call, proof.now);
-        let versions = || versions.unwrap_or_default();
+        let Judgement { verdict, versions } =
+            judge(&outcome, &basis, lock.lock, self.request, self.call, proof);
+        let private = basis.private.map(|(_, private)| private);
         match (&verdict, outcome) {
             (Verdict::Won, _) => {
                 if self.history.has_waited {
                     flight.meet_no_lock();
                 }
-                return Self::load(lock, versions(), Purpose::Answer { flight, stale: None });
+                return Self::load(lock, versions, Purpose::Answer { flight, stale: None });
             }
             // The claim took the lock, or may have, but a tag stands in the way.
             (_, Outcome::Applied | Outcome::Failed(_)) => drop(lock),
@@ -319,10 +320,18 @@ impl Transition<'_> {
             Verdict::Off => Self::load_unstored(flight),
             Verdict::Foreign => self.leave_foreign_key(flight),
             Verdict::Serve { value, is_stale, until } => {
-                self.serve(flight, value, is_stale, proof.now.until(until), watch, proof)
+                self.serve(flight, value, is_stale, proof.now.until(until), (watch, private), proof)
+            }
+            Verdict::Beside { stamp } => {
+                flight.meet_no_lock();
+                let fence = Fence::Stamp { stamp, versions, lock: None };
+                State::Loading { fence, purpose: Purpose::Answer { flight, stale: None } }
             }
             Verdict::Marked { lone_write } => {
-                let mut watches: Vec<_> = proof.tags.marks(&self.request.tags).collect();
+                let mut watches: Vec<_> = proof
+                    .tags
+                    .marks(&self.request.depending_on(&basis.dependencies).tags)
+                    .collect();
                 watches.extend(watch.filter(|_| watches.is_empty()));
                 self.meet_mark(flight, lone_write, watches, proof.now)
             }
@@ -336,7 +345,7 @@ impl Transition<'_> {
                         Blocked::LoadAnyway { is_overdue } => self.warn_if(is_overdue),
                     }
                 }
-                let fence = Fence::Stamp { stamp, versions: versions(), lock: None };
+                let fence = Fence::Stamp { stamp, versions, lock: None };
                 State::Loading { fence, purpose: Purpose::Answer { flight, stale } }
             }
             Verdict::Replace(Replacement { seen, lock, stale: Some((stale, kept_until)) })
@@ -346,7 +355,14 @@ impl Transition<'_> {
                 let is_background = self.call.options.on_expiry == OnExpiry::RefreshInBackground;
                 let permit = is_background.then(|| self.call.refresh_permit()).flatten();
                 if is_background && permit.is_none() {
-                    return self.serve(flight, stale, true, life.min(REFRESH_RETRY), watch, proof);
+                    return self.serve(
+                        flight,
+                        stale,
+                        true,
+                        life.min(REFRESH_RETRY),
+                        (watch, private),
+                        proof,
+                    );
                 }
                 // The waiters need not learn who refreshes.
                 flight.publish(proof.result(
@@ -367,18 +383,12 @@ impl Transition<'_> {
                     wait,
                 );
                 let purpose = Purpose::Refresh { stale, permit };
-                State::Replacing { lock, seen, versions: versions(), purpose, loads_anyway }
+                State::Replacing { lock, seen, versions, purpose, loads_anyway }
             }
             Verdict::Replace(Replacement { seen, lock, stale }) => {
                 flight.meet_no_lock();
                 let purpose = Purpose::Answer { flight, stale: stale.map(|(value, _)| value) };
-                State::Replacing {
-                    lock: self.guard(lock),
-                    seen,
-                    versions: versions(),
-                    purpose,
-                    loads_anyway,
-                }
+                State::Replacing { lock: self.guard(lock), seen, versions, purpose, loads_anyway }
             }
         }
     }
@@ -436,13 +446,13 @@ impl Transition<'_> {
         value: AnyValue,
         is_stale: bool,
         life: Duration,
-        watch: Option<Arc<Watch>>,
+        (watch, private): (Option<Arc<Watch>>, Option<Private>),
         proof: &Proof,
     ) -> State {
         let event = if is_stale { stats::Event::StaleHit } else { stats::Event::RedisHit };
         self.call.options.counters.count_hit(event, value.is_empty);
         let result = proof.result((self.call, self.request), value, is_stale, life, watch);
-        copies::keep(self.call, self.request, &result);
+        copies::keep(self.call, self.request, &result, private);
         Self::done(flight, result)
     }
 

@@ -2,6 +2,7 @@
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,16 +13,22 @@ use super::call::Call;
 use super::filter;
 use super::key_state::{Fence, LoadingKey, Purpose};
 use super::pending_store::PendingStore;
-use crate::base::time::Instant;
+use super::placement::refuse;
 use crate::format::entry::Draft;
+use crate::format::key::Key;
 use crate::format::notice::{Name, Names};
-use crate::local::AnyValue;
+use crate::local::{AnyValue, Dependencies};
 use crate::protocol::context::Context;
+use crate::protocol::dependencies::{self, Collector};
 use crate::protocol::engine::Engine;
 use crate::stats::{Counters, Event};
+use crate::store::Since;
 
 /// A hung background refresh is dropped after this, or after a longer `wait`.
 const REFRESH_LIMIT: Duration = Duration::from_mins(1);
+
+/// Each row of a batch lists all the dependencies of its body, so their number is a product.
+const MOST_BATCH_DEPENDENCIES: usize = 100_000;
 
 /// Values, each with the index of its request.
 pub(crate) type Found = SmallVec<[(usize, AnyValue); 1]>;
@@ -31,6 +38,10 @@ pub(crate) struct Loaded {
     pub(crate) value: AnyValue,
     /// `None` if the value is not to be stored.
     pub(crate) draft: Option<Draft>,
+    /// Those that the value names.
+    pub(crate) tags: Vec<Key>,
+    /// The bytes that it holds, if it has no payload.
+    pub(crate) size: Option<usize>,
 }
 
 /// To drop it is to cancel it: its locks are freed, and waiters take over. It stays in its box, so
@@ -38,7 +49,8 @@ pub(crate) struct Loaded {
 pub(crate) struct Load {
     keys: SmallVec<[LoadingKey; 1]>,
     /// When the body began.
-    began: Instant,
+    began: Since,
+    collector: Option<Arc<Collector>>,
     /// In a task of its own, and so not under the caller's waker.
     is_background: bool,
     call: Arc<Call>,
@@ -53,7 +65,8 @@ impl Load {
     pub(super) fn add(load: &mut Option<Box<Self>>, key: LoadingKey, call: &Arc<Call>) {
         let new = || Self {
             keys: SmallVec::new(),
-            began: Instant::now(),
+            began: Since::now(),
+            collector: None,
             is_background: false,
             call: call.clone(),
         };
@@ -82,9 +95,11 @@ impl Load {
         let mut awaits_reply = call.options.is_forced;
         let forced = self.keys.iter().filter(|_| call.options.is_forced);
         let forced: Names = forced.map(|key| Name::Key(&key.request.key)).collect();
+        let of_body = self.dependencies();
         for key in self.keys.drain(..) {
             let request = &key.request;
-            let loaded = prepare(request.index, &call.engine, &call.options.counters);
+            let mut loaded = prepare(request.index, &call.engine, &call.options.counters);
+            loaded.value.dependencies = dependencies::with_tags(of_body.as_ref(), &loaded.tags);
             missed_by_filter.extend(request.member.filter(|_| !loaded.value.is_empty));
             awaits_reply |= key.replaces_value();
             pending.fill(key, loaded);
@@ -92,10 +107,11 @@ impl Load {
         let is_background = self.is_background;
         async move {
             let sent = pin!(async {
-                if awaits_reply {
-                    _ = pending.send().await
+                pending.fill_unversioned().await;
+                if awaits_reply || pending.has_private_value() {
+                    _ = pending.send().await;
                 } else {
-                    pending.send_unawaited().await
+                    pending.send_unawaited().await;
                 }
                 if call.options.is_forced {
                     _ = call.engine.fleet.post(forced).await;
@@ -129,14 +145,8 @@ impl Load {
 
     /// The body's rows do not map to its ids, so they are neither stored nor shared.
     pub(crate) fn discard(self: Box<Self>) {
-        let counters = &self.call.options.counters;
-        counters.count(Event::Refused);
-        if counters.refusal_log.admits() {
-            tracing::warn!(
-                template = counters.template,
-                "a batch is not cached: it has several rows for one id, or a row that was not asked for"
-            );
-        }
+        let reason = "a batch is not cached: it has several rows for one id, or a row that was not asked for";
+        refuse(&self.call, reason);
         self.fail();
     }
 
@@ -158,9 +168,25 @@ impl Load {
         });
     }
 
+    /// What the body has turned out to depend on.
+    fn dependencies(&mut self) -> Option<Arc<Dependencies>> {
+        let dependencies = self.collector.take()?.take()?;
+        let Dependencies::Known(names) = &*dependencies else { return Some(dependencies) };
+        self.call.options.counters.has_dependencies.store(true, Ordering::Relaxed);
+        if self.keys.len() > 1 && self.keys.len() * names.len() > MOST_BATCH_DEPENDENCIES {
+            let reason =
+                "a batch is not cached: its rows times its body's dependencies exceed 100,000";
+            refuse(&self.call, reason);
+            return Some(Arc::new(Dependencies::Unknown));
+        }
+        Some(dependencies)
+    }
+
     /// Returns the context for the body.
     fn begin(&mut self, mut context: Context) -> Context {
-        self.began = Instant::now();
+        self.began = Since::now();
+        context.collector = Some(Collector::inside(context.collector.take()));
+        self.collector.clone_from(&context.collector);
         self.keys.iter().for_each(|_| self.call.options.counters.count(Event::Load));
         context.add_busy(self.keys.iter().map(|key| key.request.key.clone()).collect());
         context

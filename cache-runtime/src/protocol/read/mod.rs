@@ -7,7 +7,10 @@ mod filter;
 mod judge;
 mod key_state;
 mod load;
+mod look;
+mod lookup;
 mod pending_store;
+mod placement;
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -20,16 +23,17 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 
-use self::call::{Call, Proof};
+use self::call::Call;
 pub(crate) use self::call::{Codec, OnExpiry, Options, Request};
 use self::key_state::{Event, KeyRead, Next};
 pub(crate) use self::load::{Found, Load, Loaded, Prepare};
+use self::lookup::Lookup;
 use super::caller::Caller;
 use super::engine::Engine;
-use super::tags::Tags;
 use crate::base::random::random;
 use crate::base::time::Instant;
-use crate::store::{Mode, Reply, Steps, StoreError};
+use crate::local::AnyValue;
+use crate::store::{Mode, Steps};
 
 /// A larger batch takes several round trips, so that no lock is taken long before its reply is read.
 const KEYS_PER_LOOKUP: usize = 4096;
@@ -111,6 +115,11 @@ impl Read {
         .boxed()
     }
 
+    /// The value of the one key, if it can be had without a load or a wait.
+    pub(crate) fn look(mut self: Box<Self>) -> BoxFuture<'static, Option<AnyValue>> {
+        async move { look::look(&self.call, &self.requests.pop()?).await }.boxed()
+    }
+
     async fn run(&mut self) -> Progress {
         let (call, mut progress) = (self.call.clone(), Progress::default());
 
@@ -175,22 +184,15 @@ impl Read {
         progress
     }
 
-    /// One round trip, which reads or locks each key and reads its tags.
-    async fn look_up(&mut self, keys: Keys, mut steps: Steps) {
-        let Call { engine, options, .. } = &*self.call;
-        let mut tags = Tags::new(keys.iter().flat_map(KeyRead::tags_to_read));
-        steps.extend(tags.claims(engine.store.now(), options.tag_life, self.asks_for_pushes));
-        let (Reply { mut answers, sent, has_pushes, is_unsent }, generations) =
-            if self.is_store_silent {
-                (Reply::unsent(steps.len(), &StoreError::timed_out()), None)
-            } else {
-                engine.fleet.read(steps).await
-            };
-        tags.establish(answers.drain(keys.len()..), &*engine.store).await;
-
-        let proof = Proof { sent, has_pushes, generations, tags, now: engine.store.now() };
-        for (key, answer) in keys.into_iter().zip(answers).rev() {
-            let key = key.on(Event::Answer { answer, is_unsent, proof: &proof }, &self.call);
+    /// Reads or locks each key, and reads its tags.
+    async fn look_up(&mut self, keys: Keys, steps: Steps) {
+        let requests: SmallVec<[_; 1]> = keys.iter().map(KeyRead::claiming).collect();
+        let Lookup { answers, proof, is_unsent } =
+            Lookup::run(&self.call, &requests, steps, self.asks_for_pushes, self.is_store_silent)
+                .await;
+        drop(requests);
+        for (key, (answer, basis)) in keys.into_iter().zip(answers).rev() {
+            let key = key.on(Event::Answer { answer, basis, is_unsent, proof: &proof }, &self.call);
             self.ready.push_front(key);
         }
     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub(crate) use self::transaction::Transaction;
 use super::engine::Engine;
-use super::eviction::{FilterUpdate, Marks, Put, Release, Target};
+use super::eviction::{FilterUpdate, Marks, Put, Target};
 use crate::base::time::Instant;
 use crate::format::raw_key::RawKey;
 use crate::store::StoreError;
@@ -31,8 +31,6 @@ pub(crate) enum Ending {
 #[derive(Default)]
 pub(crate) struct Scope {
     pub(crate) transaction: Option<Arc<Transaction>>,
-    /// Whether it is inside the body of a load or of another write.
-    pub(crate) is_nested: bool,
 }
 
 pub(crate) struct Write {
@@ -122,8 +120,7 @@ impl Write {
         let hold_until = self.hold_if_open(ending);
         let Self { marks, mut unfinished } = self;
         unfinished.unconfirmed = marks.unconfirmed();
-        let released =
-            marks.release(Release { put, is_outermost: !unfinished.scope.is_nested }).await;
+        let released = marks.release(put).await;
         (unfinished.unconfirmed, unfinished.error) = (released.unconfirmed, released.error.clone());
         let repeats = ending != Ending::Committed || released.is_partial;
         unfinished.enqueue(hold_until, repeats);

@@ -67,8 +67,7 @@ impl Transaction {
         {
             return change(combined);
         }
-        // Its keys may be built on those of another cache in the same transaction.
-        let write = Write::new(engine.clone(), Scope { transaction: None, is_nested: true });
+        let write = Write::new(engine.clone(), Scope::default());
         change(all.push_mut(Combined {
             write,
             marked: HashSet::default(),

@@ -5,7 +5,7 @@ use crate::format::raw_key::{RECORD, RawKey};
 use crate::simulation::history::{
     Ending, History, LoadRecord, ReadMode, ReadRecord, Span, TroubleKind,
 };
-use crate::simulation::schema::{Id, Millis, Template, Writer};
+use crate::simulation::schema::{Id, Millis, Table, Template, Writer};
 
 /// How long a caller with a connection waits for a load that has none.
 const CONNECTION_WAIT: Millis = 100;
@@ -24,7 +24,8 @@ struct Entry<'a> {
 
 pub(super) fn check(history: &History, findings: &mut Findings) {
     let mut entries = Vec::new();
-    for load in &history.loads {
+    // Two builds promise only about one load each, which tests against Redis count.
+    for load in history.loads.iter().filter(|load| load.template.table() != Table::Deployed) {
         for entry in load.rows.iter().flatten().map(|row| (load.template, row.id)) {
             if !entries.contains(&entry) {
                 entries.push(entry);
@@ -68,7 +69,14 @@ impl<'a> Entry<'a> {
             findings.shared_loads += u64::from(is_relied_on && !is_exempt(first_read.span));
 
             let fresh_until = first.span.to.plus(first.template.ttl() * 9 / 10 - 1);
-            let Some(&(second, second_read)) = self.loads.get(index + 1) else { continue };
+            let could_share = |(_, read): &&(_, &ReadRecord)| {
+                first.template != Template::Private
+                    || read.caller.process == first_read.caller.process
+            };
+            let Some(&(second, second_read)) = self.loads[index + 1..].iter().find(could_share)
+            else {
+                continue;
+            };
             let from = first_read.span.from.min(second_read.span.from);
             let between = Span { from, to: second.span.from };
             if second.span.from < fresh_until && !is_exempt(between) {

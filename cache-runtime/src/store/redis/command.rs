@@ -9,8 +9,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::connection::track_next;
 use super::error;
-use super::script::{BLOOM, EvalMode, LOOKUP, MARK, SWAP};
+use super::script::{BLOOM, EvalMode, LOOKUP, MARK, SWAP, VERSION};
 use crate::base::time::millis;
+use crate::format::entry::{Entry, TagVersion};
 use crate::format::filter::Layout;
 use crate::format::raw_key;
 use crate::format::stamp::Stamp;
@@ -24,6 +25,7 @@ enum Kind {
     PlainClaim,
     Swap,
     Mark,
+    Version,
     /// Tests of one filter.
     FilterTest,
     /// One other step on a filter.
@@ -84,6 +86,7 @@ impl Kind {
             Action::Get | Action::Claim { .. } => Self::Lookup,
             Action::Swap { .. } => Self::Swap,
             Action::Mark { .. } => Self::Mark,
+            Action::Version { .. } => Self::Version,
             Action::Filter(FilterAction::Test { .. }) => Self::FilterTest,
             Action::Filter(_) => Self::FilterWrite,
         }
@@ -145,11 +148,12 @@ impl Command {
                 let script = match kind {
                     Kind::Swap => &SWAP,
                     Kind::Mark => &MARK,
+                    Kind::Version => &VERSION,
                     _ => &LOOKUP,
                 };
                 script.start(&mut command, self.mode, count);
                 self.steps(steps).for_each(|step| add_key(&mut command, &step.key));
-                self.steps(steps).for_each(|step| key_arguments(&mut command, &step.action));
+                self.steps(steps).for_each(|step| key_arguments(&mut command, step));
                 if kind == Kind::Swap {
                     command.arg(self.track);
                 }
@@ -194,6 +198,15 @@ impl Command {
                 each(Outcome::Applied)
             }
             (Kind::Lookup, Value::Array(replies)) => replies.into_iter().map(looked_up).collect(),
+            (Kind::Version, Value::Array(mut replies)) => match replies.pop() {
+                Some(Value::Int(now)) => {
+                    let replies = replies.into_iter().zip(self.steps(steps));
+                    replies
+                        .map(|(reply, step)| version(reply, step, now.try_into().ok()?))
+                        .collect()
+                }
+                _ => None,
+            },
             (Kind::FilterTest, Value::Nil) => each(Outcome::Absent),
             (Kind::FilterTest | Kind::FilterWrite, Value::Int(0)) => each(Outcome::Rejected),
             (Kind::FilterTest, Value::BulkString(verdicts)) => {
@@ -238,6 +251,19 @@ fn looked_up(reply: Value) -> Option<Decoded> {
     }))
 }
 
+/// Reads one key's reply from `version.lua`, which ran at `now`. The time from the step's `since`
+/// until that is no longer than the time until this reply.
+fn version(reply: Value, step: &Step, now: u64) -> Option<Decoded> {
+    if let (Value::BulkString(bytes), Action::Version { since: Some(since), .. }) = (&reply, &step.action)
+        && let Entry::Tag(version) = Entry::parse(bytes)
+        // NTP may slew each of the two clocks by 0.05%.
+        && !version.is_older_than(since.instant.elapsed().mul_f64(1.001), now)
+    {
+        return Some(Decoded::Done(Outcome::Rejected));
+    }
+    looked_up(reply)
+}
+
 /// Reads a character for each of `count` steps, and then the tokens of the marks that were joined.
 fn verdicts(reply: &[u8], count: usize) -> Option<Vec<Decoded>> {
     let (verdicts, tokens) = reply.split_at_checked(count)?;
@@ -252,7 +278,14 @@ fn verdicts(reply: &[u8], count: usize) -> Option<Vec<Decoded>> {
     verdicts.iter().map(outcome).map(|outcome| outcome.map(Decoded::Done)).collect()
 }
 
-fn key_arguments(command: &mut Cmd, action: &Action) {
+fn key_arguments(command: &mut Cmd, Step { key, action, .. }: &Step) {
+    let next_version = match action {
+        Action::Mark { writer, .. } => {
+            raw_key::versioned(key).map(|_| TagVersion::stamp_after(*writer))
+        }
+        _ => None,
+    };
+    let next_version = next_version.as_ref().map_or(&[][..], |stamp| &stamp.0);
     let (head, verb, bytes, life): (&[u8], _, &[u8], Option<Duration>) = match action {
         Action::Get | Action::Filter(_) => {
             command.arg("").arg(0);
@@ -262,16 +295,20 @@ fn key_arguments(command: &mut Cmd, action: &Action) {
             command.arg(&head[..]).arg(millis(*life));
             return;
         }
+        Action::Version { proposal, life, .. } => {
+            command.arg(&proposal.head()[..]).arg(millis(*life));
+            return;
+        }
         Action::Swap { expected, change } => match change {
             Change::Set { bytes, life } => (expected, "set", bytes, *life),
             Change::Patch { head, life } => (expected, "patch", head, *life),
             Change::Delete => (expected, "delete", &[], None),
         },
         Action::Mark { writer, action } => match action {
-            MarkAction::Join(life) => (&writer.0, "join", &[], Some(*life)),
-            MarkAction::Renew(life) => (&writer.0, "renew", &[], Some(*life)),
-            MarkAction::Leave => (&writer.0, "leave", &[], None),
-            MarkAction::Hold(life) => (&writer.0, "hold", &[], Some(*life)),
+            MarkAction::Join(life) => (&writer.0, "join", next_version, Some(*life)),
+            MarkAction::Renew(life) => (&writer.0, "renew", next_version, Some(*life)),
+            MarkAction::Leave => (&writer.0, "leave", next_version, None),
+            MarkAction::Hold(life) => (&writer.0, "hold", next_version, Some(*life)),
             MarkAction::Put { bytes, life } => (&writer.0, "put", bytes, *life),
         },
     };

@@ -74,7 +74,7 @@ fn lacks(command: &str, cause: &StoreError) -> StoreError {
 
 #[cfg(test)]
 mod tests {
-    use super::super::script::{BLOOM, LOOKUP, MARK, RECORD, SWAP};
+    use super::super::script::{BLOOM, LOOKUP, MARK, RECORD, SWAP, VERSION};
     use super::*;
 
     /// A rebuild reports its own failure, and one that fails hides no row. The subscriber tries
@@ -88,7 +88,7 @@ mod tests {
 
     #[test]
     fn every_command_that_a_script_runs_is_probed() {
-        for script in [&LOOKUP, &SWAP, &MARK, &BLOOM, &RECORD] {
+        for script in [&LOOKUP, &SWAP, &MARK, &VERSION, &BLOOM, &RECORD] {
             assert!(commands(script.source).count() > 3);
             for command in commands(script.source) {
                 let is_probed = PROBE.source.contains(&format!("{{ '{command}'"));

@@ -20,6 +20,7 @@ macro_rules! script {
 pub(super) static LOOKUP: LazyLock<Script> = script!("scripts/lookup.lua");
 pub(super) static SWAP: LazyLock<Script> = script!("scripts/swap.lua");
 pub(super) static MARK: LazyLock<Script> = script!("scripts/mark.lua");
+pub(super) static VERSION: LazyLock<Script> = script!("scripts/version.lua");
 pub(super) static BLOOM: LazyLock<Script> = script!("scripts/bloom.lua");
 pub(super) static RECORD: LazyLock<Script> = script!("scripts/record.lua");
 pub(super) static PROBE: LazyLock<Script> = script!("scripts/probe.lua");
@@ -47,7 +48,7 @@ impl Script {
 
     /// The commands that teach a server the steps' scripts, so that first calls take no extra trip.
     pub(super) fn load_all() -> impl Iterator<Item = Cmd> {
-        [&LOOKUP, &SWAP, &MARK, &BLOOM, &RECORD]
+        [&LOOKUP, &SWAP, &MARK, &VERSION, &BLOOM, &RECORD]
             .into_iter()
             .map(|script| redis::cmd("SCRIPT").arg("LOAD").arg(script.source).take())
     }

@@ -77,4 +77,10 @@ async fn autocommit_in_a_transaction(work: &mut Transaction) {}
 #[cache_runtime::evict(key = "a", autocommit = true)]
 async fn flag_with_a_value() {}
 
+#[cached(key = "a", ttl = 30, remote = false, local = false)]
+async fn kept_nowhere() {}
+
+#[cached(key = "a:<id>", ttl = 30, remote = false, bloom = FILTER)]
+async fn filtered_in_process(id: u8) {}
+
 fn main() {}

@@ -45,6 +45,12 @@ async fn unused_with() {}
 #[evict(key = "shop:<id>", with(id = 7, id = 8))]
 async fn repeated_with() {}
 
+#[cached(key = "shop:<id>", each(id in ids), tags = ["<id>:<result.city>"], ttl = 30)]
+async fn item_in_a_tag_from_the_row(ids: &[i64]) {}
+
+#[cached(key = "shop:<id>", tags = ["sum:<sum>"], with(sum = id + result), ttl = 30)]
+async fn argument_beside_the_result(id: i64) {}
+
 fn main() {
     let _ = key!("shop:<id");
 }

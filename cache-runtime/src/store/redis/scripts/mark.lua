@@ -1,9 +1,11 @@
 -- Write marks, in the layout of format/mark.rs. ARGV: writer, action, bytes and life, per key.
+-- For the key of a version, the bytes are the stamp of the version to leave there.
 -- Returns a character per key: 1 applied, 0 rejected, 2 joined another's slot. The tokens of those
 -- slots follow.
 local HEAD, HEADER, SLOT, SLOTS = '\193M\2', '>BI8I8', '>c16I4I8', 4
 local pack, parse, max, time = struct.pack, struct.unpack, math.max, call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local AFTER_WRITE = 60000
 
 -- The verdict, the bytes to leave at the key ('' deletes it, nil keeps it), their life, and the
 -- token of a slot that was joined.
@@ -17,6 +19,7 @@ local function outcome(mark, writer, action, bytes, life)
       if token == writer then own = slots[#slots] end
     end
   end
+  if #slots == 0 and held <= now then mark, shared, began, held = '', 0, now, 0 end
 
   local verdict, joined = own and '1' or '0'
   if action == 'join' and not own then
@@ -46,8 +49,13 @@ local function outcome(mark, writer, action, bytes, life)
       listed, ends = listed .. pack(SLOT, slot.token, slot.writers, slot.lapses), max(ends, slot.lapses)
     end
   end
-  if ends <= now then return verdict, '' end
-  return verdict, HEAD .. pack(HEADER, shared, began, held) .. listed, string.format('%d', ends - now), joined
+  local lingers = action ~= 'put' and bytes ~= '' and AFTER_WRITE or 0
+  if ends > now then
+    return verdict, HEAD .. pack(HEADER, shared, began, held) .. listed, string.format('%d', ends - now + lingers), joined
+  elseif lingers > 0 then
+    return verdict, bytes .. pack('>I8I8', now + lingers, time[1] * 1000000 + time[2]), lingers
+  end
+  return verdict, ''
 end
 
 local args, verdicts, tokens, has_written = ARGV, {}, {}
