@@ -52,6 +52,9 @@ mod simulation;
 
 pub mod testing;
 
+#[doc(hidden)]
+pub mod inspect;
+
 pub mod entry;
 
 #[expect(missing_docs, reason = "only the attributes use these")]
@@ -84,7 +87,7 @@ pub use call::Shareable;
 pub use entry::Entry;
 pub use format::codec::Value;
 pub use format::key::Key;
-pub use stats::{Stats, TemplateStats};
+pub use stats::{LoadCauses, Stats, TemplateStats};
 pub use store::Mode;
 
 /// What the attributes expand to. It changes without notice.

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::{Mutex, Once};
 
 use tracing::Level;
+use tracing_subscriber::fmt::format::FmtSpan;
 
 static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
@@ -18,10 +19,16 @@ pub struct Logs {
 impl Logs {
     /// Starts recording events of every level.
     pub fn capture() -> Self {
+        Self::capture_with(FmtSpan::NONE)
+    }
+
+    /// Also records what happens to spans. Only the first capture in a process decides that.
+    pub fn capture_with(span_events: FmtSpan) -> Self {
         static SUBSCRIBE: Once = Once::new();
         SUBSCRIBE.call_once(|| {
             tracing_subscriber::fmt()
                 .with_max_level(Level::TRACE)
+                .with_span_events(span_events)
                 .with_ansi(false)
                 .without_time()
                 .with_writer(|| Recorder)

@@ -38,6 +38,7 @@ pub fn expand(model: &Model) -> TokenStream {
     } else {
         code!(::core::option::Option::None)
     };
+    let first_template = options.templates().next().map(|template| &template.text);
     let autocommit = options.given("autocommit").is_some();
     let through = handles::collector(model).map(
         |add| code!(.through(::cache_runtime::__private::Handles::of_write(#autocommit, #add))),
@@ -59,7 +60,7 @@ pub fn expand(model: &Model) -> TokenStream {
             #late_filter
             #holding
             #fill
-            ::cache_runtime::__private::Write::new(#chosen, __targets) #through
+            ::cache_runtime::__private::Write::new(#chosen, #first_template, __targets) #through
         };
         let __body = #body;
         let __holder = ::cache_runtime::__private::ErrorsOf::new(&__body).holder();
@@ -141,7 +142,7 @@ impl<'a> Targets<'a> {
     }
 
     fn add(&mut self, method: &TokenStream, template: &Template) -> TokenStream {
-        let empty = keys::empty();
+        let (empty, text) = (keys::empty(), &template.text);
         let rendering = keys::render(&code!(__name), template, |placeholder| {
             let push = keys::push(placeholder, &keys::value(self.model, placeholder));
             self.hold_if_early(template, placeholder, push)
@@ -149,7 +150,7 @@ impl<'a> Targets<'a> {
         code! {{
             let mut __name = #empty;
             #rendering
-            __targets.#method(&__name);
+            __targets.#method(&__name, #text);
         }}
     }
 

@@ -86,6 +86,18 @@ impl Builder {
         self
     }
 
+    /// Has this share of hits, from 0 to 1, run the body too. The caller gets what the body returns.
+    /// A difference that no write explains is counted, logged and evicted. Off by default.
+    ///
+    /// # Panics
+    /// If `share` is not between 0 and 1.
+    #[track_caller]
+    pub fn verify(mut self, share: f64) -> Self {
+        assert!((0.0..=1.0).contains(&share), "`verify` takes a share from 0 to 1, such as 0.01");
+        self.settings.verify = share;
+        self
+    }
+
     /// Trusts these PEM certificates, in place of the system's, for `rediss://`.
     #[cfg(feature = "tls")]
     pub fn tls_root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {

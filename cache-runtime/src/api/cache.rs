@@ -15,7 +15,7 @@ use crate::protocol::engine::{Engine, EngineRef};
 use crate::protocol::eviction::Target;
 use crate::protocol::lock::{Holder, Lock};
 use crate::protocol::write::{Ending, Write};
-use crate::stats::Stats;
+use crate::stats::{DIRECT, Stats};
 use crate::store::{Action, MarkAction, Mode, Outcome, Step, StoreError};
 
 /// A store, its local tier and its connections. Clones are cheap and share all of them.
@@ -233,7 +233,12 @@ impl Cache {
     pub(super) async fn apply(self, targets: Vec<Target>) -> Result<(), Error> {
         let Some(engine) = self.engine() else { return Ok(()) };
         let write = Write::new(engine.clone(), Context::with(Context::write_scope));
-        write.finish(Ending::Committed, targets, None).await.map_err(Error::Unconfirmed)
+        let stats = engine.templates.begin_write(DIRECT);
+        let evicted: Vec<_> = targets.iter().filter_map(Target::key).map(|_| DIRECT).collect();
+        engine.templates.count_evictions(&evicted);
+        let finished = stats.spend(write.finish(Ending::Committed, targets, None)).await;
+        stats.trace.set_outcome(if finished.is_ok() { "evicted" } else { "queued" });
+        finished.map_err(Error::Unconfirmed)
     }
 }
 

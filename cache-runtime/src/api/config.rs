@@ -33,6 +33,8 @@ const SETTINGS: &[(&str, Setter)] = &[
     ("timeout", |config, text| config.apply(Builder::timeout, duration(text))),
     ("lock_ttl", |config, text| config.apply(Builder::lock_ttl, duration(text))),
     ("outage_grace", |config, text| config.apply(Builder::outage_grace, duration(text))),
+    ("replica_lag", |config, text| config.apply(Builder::replica_lag, duration(text))),
+    ("verify", |config, text| config.apply(Builder::verify, share(text))),
     ("local_bytes", |config, text| config.apply(Builder::local_bytes, size(text))),
     ("max_value_bytes", |config, text| config.apply(Builder::max_value_bytes, size(text))),
     ("tls_root_certificates", |config, text| pem(text).map(|pem| config.tls.roots = Some(pem))),
@@ -192,6 +194,15 @@ fn duration(text: &str) -> Result<Duration, String> {
     // In lower case, since `30M` would be months.
     humantime::parse_duration(&clean(text).to_lowercase())
         .map_err(|_| "must be a duration with a unit, such as `250ms` or `3s`".into())
+}
+
+fn share(text: &str) -> Result<f64, String> {
+    let share = match clean(text).strip_suffix('%') {
+        Some(percent) => percent.trim().parse().map(|percent: f64| percent / 100.0),
+        None => clean(text).parse(),
+    };
+    let share = share.ok().filter(|share| (0.0..=1.0).contains(share));
+    share.ok_or_else(|| "must be a share from 0 to 1, such as `0.01` or `1%`".into())
 }
 
 fn size(text: &str) -> Result<usize, String> {

@@ -4,7 +4,7 @@ use std::any::TypeId;
 use std::sync::Arc;
 
 use super::estimate;
-use crate::format::codec::{self, Refusal, Same, Value};
+use crate::format::codec::{self, Difference, Refusal, Same, Value};
 use crate::local::AnyValue;
 use crate::protocol::read::Codec;
 
@@ -26,8 +26,14 @@ pub struct Medium<V> {
 }
 
 pub(super) enum Form<V> {
-    Encoded { same: Same<V>, encode: Encode<V> },
-    Unencoded { is_empty: fn(&V) -> bool },
+    Encoded {
+        same: Same<V>,
+        encode: Encode<V>,
+        difference: fn(&V, &V, Same<V>) -> Option<Difference>,
+    },
+    Unencoded {
+        is_empty: fn(&V) -> bool,
+    },
 }
 
 type Encode<V> = fn(&V, Same<V>, usize, &mut Vec<u8>) -> Result<V, Refusal>;
@@ -60,7 +66,7 @@ impl<V: Value> Medium<V> {
     #[inline]
     #[must_use]
     pub fn encoded(same: Same<V>) -> Self {
-        let form = Form::Encoded { same, encode: codec::encode };
+        let form = Form::Encoded { same, encode: codec::encode, difference: codec::difference };
         Self { codec: Self::ENCODED, size: estimate::by_serde, form }
     }
 }

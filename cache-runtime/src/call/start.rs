@@ -13,7 +13,7 @@ use crate::local::{Usable, Wanted};
 use crate::protocol::caller::Caller;
 use crate::protocol::context::{Context, Reads};
 use crate::protocol::engine::Engine;
-use crate::protocol::read::{Options, Progress, Read, Request};
+use crate::protocol::read::{Options, Progress, Read, Request, verify};
 use crate::protocol::uncommitted;
 use crate::stats::Event;
 
@@ -32,6 +32,8 @@ pub(super) enum Miss {
     Read,
     /// There is a copy, which a renewal of the lease may make current.
     Revive,
+    /// A hit is to run the body too.
+    Verify,
     RunUncached,
 }
 
@@ -121,6 +123,9 @@ impl<V: Shareable> Cached<'_, V> {
         began: Instant,
         hit: &mut Option<V>,
     ) -> Result<(), Miss> {
+        if verify::is_sampled(engine) && context.reads == Reads::Cached {
+            return Err(Miss::Verify);
+        }
         if !self.keeps_copies || context.reads != Reads::Cached {
             return Err(Miss::Read);
         }
@@ -182,6 +187,7 @@ impl<V: Shareable> Cached<'_, V> {
             fingerprint: target.key.fingerprint(self.storing.fingerprint),
             tags: target.tags.iter().filter_map(raw_key::of_tag).collect(),
             member: target.member,
+            compare: matches!(miss, Miss::Verify).then(|| self.storing.comparison()),
         });
         true
     }

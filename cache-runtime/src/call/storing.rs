@@ -14,6 +14,7 @@ use crate::local::AnyValue;
 use crate::protocol::context::Context;
 use crate::protocol::engine::Engine;
 use crate::protocol::read::Loaded;
+use crate::protocol::read::verify::Compare;
 use crate::protocol::tags;
 use crate::stats::{Counters, Event};
 
@@ -157,7 +158,7 @@ impl<V: Shareable> Storing<V> {
         let tags = self.tags_of(value, tag_parts);
         let (is_empty, refusal) = match self.medium.form {
             Form::Unencoded { is_empty } => (is_empty(value), None),
-            Form::Encoded { same, encode } => {
+            Form::Encoded { same, encode, .. } => {
                 let mut payload = Vec::with_capacity(USUAL_PAYLOAD);
                 match encode(value, same, engine.settings.max_value_bytes, &mut payload) {
                     Ok(twin) => {
@@ -193,6 +194,14 @@ impl<V: Shareable> Storing<V> {
             Some(ResultTags::Listed(list)) => list(value),
             None => Vec::new(),
         }
+    }
+
+    pub(super) fn comparison(&self) -> Compare {
+        let form = self.medium.form;
+        Arc::new(move |cached, fresh| {
+            let Form::Encoded { same, difference, .. } = form else { return None };
+            difference(cached.value.downcast_ref()?, fresh.value.downcast_ref()?, same)
+        })
     }
 
     /// `None` if the value is not to be stored.

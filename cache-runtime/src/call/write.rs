@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join};
+use smallvec::SmallVec;
+use tracing::Instrument;
 
 use super::errors::Holder;
 use super::{Access, Storing};
@@ -22,21 +24,26 @@ use crate::protocol::eviction::{Put, Target};
 use crate::protocol::tags::{self, Tags};
 use crate::protocol::uncommitted;
 use crate::protocol::write::{self, Ending};
+use crate::stats::WriteStats;
 
 /// What a write invalidates.
 #[derive(Default)]
 pub struct Targets {
     known: Vec<Target>,
     blind_filters: Vec<&'static str>,
+    /// That of each key and tag.
+    templates: SmallVec<[&'static str; 2]>,
 }
 
 impl Targets {
-    pub fn key(&mut self, key: &Key) {
+    pub fn key(&mut self, key: &Key, template: &'static str) {
         self.known.extend(Target::entries(key));
+        self.templates.push(template);
     }
 
-    pub fn tag(&mut self, tag: &Key) {
+    pub fn tag(&mut self, tag: &Key, template: &'static str) {
         self.known.extend(Target::tags(tag));
+        self.templates.push(template);
     }
 
     pub fn member(&mut self, filter: &Bloom, member: Option<Member>) {
@@ -52,6 +59,8 @@ impl Targets {
 #[must_use]
 pub struct Write {
     cache: Cache,
+    /// The first that the function names.
+    template: &'static str,
     targets: Targets,
     access: Access,
 }
@@ -61,6 +70,7 @@ struct Running {
     write: write::Write,
     /// The commit may come after the function has returned.
     is_open: bool,
+    stats: WriteStats,
 }
 
 /// Where a `#[put]` may store, as established before its body.
@@ -75,11 +85,11 @@ impl Write {
     /// # Panics
     /// If there is no cache: skipping the eviction would leave other processes stale.
     #[track_caller]
-    pub fn new(cache: Option<&Cache>, targets: Targets) -> Self {
+    pub fn new(cache: Option<&Cache>, template: &'static str, targets: Targets) -> Self {
         let Some(cache) = cache.cloned().or_else(Cache::current) else {
             panic!("this write cannot evict: {}", Error::NotInstalled);
         };
-        Self { cache, targets, access: Access::Pool }
+        Self { cache, template, targets, access: Access::Pool }
     }
 
     /// Through anything but a pool, the commit may come after the function returns.
@@ -98,7 +108,8 @@ impl Write {
         late: impl FnOnce(&T, &mut Targets),
     ) -> Result<T, E> {
         let Some(engine) = self.cache.engine() else { return body.await };
-        let running = Running::begin(engine, self.targets, self.access, holder.can_hold).await;
+        let running =
+            Running::begin(engine, self.template, self.targets, self.access, holder.can_hold).await;
         let context = running.context();
         running.run(context, holder, body, late, |_, _| None).await
     }
@@ -116,10 +127,11 @@ impl Write {
         late: impl FnOnce(&V, &mut Targets),
     ) -> Result<V, E> {
         let Some(engine) = self.cache.engine() else { return body.await };
-        self.targets.key(key);
+        self.targets.key(key, self.template);
         let destination =
             Destination::establish(engine, self.access, key, tags, storing.tag_life());
-        let running = Running::begin(engine, self.targets, self.access, holder.can_hold);
+        let running =
+            Running::begin(engine, self.template, self.targets, self.access, holder.can_hold);
         let (running, destination) = join(running, destination).await;
         let mut context = running.context();
         let collector = Collector::inside(context.collector.take());
@@ -138,6 +150,7 @@ impl Write {
 impl Running {
     fn begin(
         engine: &Arc<Engine>,
+        template: &'static str,
         targets: Targets,
         access: Access,
         can_await_failure: bool,
@@ -148,13 +161,15 @@ impl Running {
             if is_open {
                 uncommitted::note_write();
             }
-            let write =
-                write::Write::begin(engine, scope, targets.known, targets.blind_filters).await;
+            let stats = engine.templates.begin_write(template);
+            engine.templates.count_evictions(&targets.templates);
+            let Targets { known, blind_filters, .. } = targets;
+            let write = stats.spend(write::Write::begin(engine, scope, known, blind_filters)).await;
             if !can_await_failure {
                 // A body that commits and then fails must not return before the answers either.
-                write.await_answers().await;
+                stats.spend(write.await_answers()).await;
             }
-            Box::new(Self { write, is_open })
+            Box::new(Self { write, is_open, stats })
         }
         .boxed()
     }
@@ -175,15 +190,17 @@ impl Running {
         late: impl FnOnce(&T, &mut Targets),
         put: impl FnOnce(&T, &Engine) -> Option<Put>,
     ) -> Result<T, E> {
-        let outcome = match context.around(body).await.map_err(hold) {
-            Ok(value) => Ok(value),
-            Err(Ok(held)) => Err(held),
-            Err(Err(error)) => {
-                let ending = self.ending(Ending::Failed);
-                self.write.fail_unawaited(ending);
-                return Err(error);
-            }
-        };
+        let outcome =
+            match context.around(body).instrument(self.stats.trace.span()).await.map_err(hold) {
+                Ok(value) => Ok(value),
+                Err(Ok(held)) => Err(held),
+                Err(Err(error)) => {
+                    let ending = self.ending(Ending::Failed);
+                    self.stats.trace.set_outcome("failed");
+                    self.write.fail_unawaited(ending);
+                    return Err(error);
+                }
+            };
         let mut targets = Targets::default();
         let finished = if let Ok(value) = &outcome {
             late(value, &mut targets);
@@ -199,7 +216,17 @@ impl Running {
     /// What Redis does not confirm is logged and queued, and is no error of the function.
     fn finish(self, of_body: Ending, late: Targets, put: Option<Put>) -> BoxFuture<'static, ()> {
         let ending = self.ending(of_body);
-        self.write.finish(ending, late.known, put).map(drop).boxed()
+        let Self { write, stats, .. } = self;
+        write.engine().templates.count_evictions(&late.templates);
+        async move {
+            let finished = stats.spend(write.finish(ending, late.known, put)).await;
+            stats.trace.set_outcome(match finished {
+                Err(_) => "queued",
+                Ok(()) if of_body == Ending::Failed => "failed",
+                Ok(()) => "evicted",
+            });
+        }
+        .boxed()
     }
 
     fn ending(&self, of_body: Ending) -> Ending {

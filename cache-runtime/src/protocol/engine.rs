@@ -14,7 +14,7 @@ use crate::base::throttle::Throttle;
 use crate::base::time::Instant;
 use crate::format::raw_key::{self, RawKey};
 use crate::local::Local;
-use crate::stats::Templates;
+use crate::stats::{Expiries, Templates};
 use crate::store::{Mode, Store, StoreError};
 
 #[derive(Clone, Debug)]
@@ -26,6 +26,7 @@ pub(crate) struct Settings {
     pub(crate) max_value_bytes: usize,
     pub(crate) outage_grace: Duration,
     pub(crate) replica_lag: Duration,
+    pub(crate) verify: f64,
 }
 
 impl Default for Settings {
@@ -38,6 +39,7 @@ impl Default for Settings {
             max_value_bytes: 8 << 20,
             outage_grace: Duration::ZERO,
             replica_lag: Duration::ZERO,
+            verify: 0.0,
         }
     }
 }
@@ -56,6 +58,7 @@ pub(crate) struct Engine {
     /// Ids that are loaded although a filter rules them out, to catch rows that it was not told of.
     pub(crate) filter_samples: Throttle,
     pub(crate) templates: Templates,
+    pub(crate) expiries: Expiries,
     _recovery: Option<AbortOnDropHandle<()>>,
 }
 
@@ -103,6 +106,7 @@ impl Engine {
             tasks: Tasks::new(),
             filter_samples: Throttle::new(10, Duration::from_secs(1)),
             templates: Templates::default(),
+            expiries: Expiries::default(),
         });
         EngineRef { engine: Some(engine.clone()), _owner: Some(Arc::new(Owner(engine))) }
     }

@@ -201,10 +201,12 @@ impl Session {
     }
 
     fn close_load(&self, load: &OpenSpan, mut rows: Vec<Row>) -> Vec<Row> {
-        for row in &mut rows {
+        let mut history = self.database.recorder.history();
+        // To `verify`, this number would make every load differ from the last.
+        for row in rows.iter_mut().filter(|_| history.verify == 0.0) {
             row.load = load.index;
         }
-        self.database.recorder.history().loads[load.index].rows = Some(rows.clone());
+        history.loads[load.index].rows = Some(rows.clone());
         rows
     }
 }

@@ -48,7 +48,7 @@ pub(super) fn scenario(seed: u64) -> Scenario {
     let generator = Generator::new();
     let network = |_| Network { latency: pick(&[0, 1, 1, 2, 4, 12]), tracks: !one_in(8) };
     let networks = (0..generator.hosts).map(network).collect();
-    Scenario { seed, networks, events: generator.events(), defect: None }
+    Scenario { seed, networks, events: generator.events(), defect: None, verify: 0.0 }
 }
 
 fn time(ranges: &[(u32, RangeInclusive<Millis>)]) -> Millis {

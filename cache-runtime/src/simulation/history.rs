@@ -51,6 +51,10 @@ pub(super) struct History {
     /// When the record was created, or its generations changed.
     pub(super) generations: Vec<Moment>,
     pub(super) replacements: Vec<Replacement>,
+    /// The share of hits that run the body too.
+    pub(super) verify: f64,
+    /// Those in which `verify` has reported a difference.
+    pub(super) mismatches: Vec<Template>,
     /// Panics that the scenario did not ask for.
     pub(super) panics: Vec<String>,
     /// What was still there once everything should have ended.

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
-use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
@@ -286,10 +285,6 @@ impl Store for Link {
 
     fn submit(&self, steps: Steps) -> BoxFuture<'static, PendingReply> {
         ready(self.run(steps)).boxed()
-    }
-
-    fn scan(&self) -> BoxStream<'_, Result<Vec<RawKey>, StoreError>> {
-        self.0.route.server.keyspace.scan()
     }
 
     fn now(&self) -> StoreTime {

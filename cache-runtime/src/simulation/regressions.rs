@@ -12,8 +12,13 @@ use super::schema::{Millis, Template, Writer};
 #[track_caller]
 pub(super) fn play(events: impl IntoIterator<Item = (Millis, Event)>) -> History {
     let networks = vec![Network { latency: 1, tracks: true }; 2];
-    let history =
-        run(&Scenario { seed: 0, networks, events: Vec::from_iter(events), defect: None });
+    let history = run(&Scenario {
+        seed: 0,
+        networks,
+        events: Vec::from_iter(events),
+        defect: None,
+        verify: 0.0,
+    });
     let violations = check(&history).violations;
     assert!(violations.is_empty(), "{violations:#?}");
     history

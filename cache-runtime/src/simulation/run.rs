@@ -15,7 +15,7 @@ use super::database::{Database, PlannedPanic, Session};
 use super::history::{Caller, History, Recorder};
 use super::link::{Link, Route};
 use super::scenario::{Event, Fault, Interruption, Network, Operation, Scenario};
-use super::schema::Millis;
+use super::schema::{Millis, Table};
 use super::server::Server;
 use super::wire::pause;
 use crate::Cache;
@@ -68,9 +68,10 @@ pub(super) fn run(scenario: &Scenario) -> History {
 }
 
 impl World {
-    fn new(Scenario { networks, defect, .. }: &Scenario) -> Self {
+    fn new(Scenario { networks, defect, verify, .. }: &Scenario) -> Self {
         let recorder = Recorder::new();
         recorder.history().latency = networks.iter().map(|it| it.latency).max().unwrap_or(0);
+        recorder.history().verify = *verify;
         let mut world = Self {
             processes: Vec::new(),
             started_processes: 0,
@@ -84,7 +85,10 @@ impl World {
     }
 
     fn start_process(&mut self, network: Network) -> Process {
-        let (settings, number) = (Settings::default(), self.started_processes);
+        let (settings, number) = (
+            Settings { verify: self.recorder.history().verify, ..Settings::default() },
+            self.started_processes,
+        );
         self.started_processes += 1;
         let local = Arc::new(Local::new(settings.local_bytes));
         let link = Link::new(Route {
@@ -201,7 +205,10 @@ impl World {
 impl Process {
     /// Adds what only the cache itself can tell.
     fn count(self, recorder: &Recorder) {
-        for stats in self.cache.stats().templates.values() {
+        for (text, stats) in self.cache.stats().templates {
+            let templates = Table::ALL.into_iter().flat_map(Table::templates);
+            let named = templates.filter(|it| format!("{it:?}:<id>").eq_ignore_ascii_case(text));
+            recorder.history().mismatches.extend(named.filter(|_| stats.mismatches > 0));
             recorder.count("local hit", stats.local_hits);
             recorder.count("Redis hit", stats.redis_hits);
             recorder.count("expired hit", stats.stale_hits);

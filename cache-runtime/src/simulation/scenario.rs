@@ -12,6 +12,8 @@ pub(super) struct Scenario {
     /// In the order of their times.
     pub(super) events: Vec<(Millis, Event)>,
     pub(super) defect: Option<Defect>,
+    /// The share of hits that run the body too.
+    pub(super) verify: f64,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
@@ -176,8 +176,7 @@ impl Server {
     }
 
     pub(super) fn keys(&self) -> Vec<RawKey> {
-        let page = self.keyspace.scan().next().now_or_never().flatten();
-        page.and_then(Result::ok).expect("the memory store lists its keys at once")
+        self.keyspace.keys()
     }
 
     pub(super) fn kind_at(&self, key: &RawKey) -> Option<Kind> {

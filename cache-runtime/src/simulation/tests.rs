@@ -49,6 +49,23 @@ fn every_promise_holds() {
 }
 
 #[test]
+fn verify_reports_no_write_that_overlaps() {
+    let mut reports = 0;
+    for seed in chosen_seeds().take(100) {
+        let history =
+            run(&Scenario { verify: [1.0, 0.5][usize::from(seed % 2 == 1)], ..scenario(seed) });
+        reports += history.mismatches.len();
+        // A verified hit runs the body and may wait, and its row does not say which load made it.
+        let is_kept = |promise| {
+            !matches!(promise, Promise::OneLoad | Promise::BoundedWaits | Promise::HitEqualsLoad)
+        };
+        let broken = check(&history).violations.into_iter().find(|it| is_kept(it.promise));
+        assert!(broken.is_none(), "seed {seed}: {broken:?}");
+    }
+    assert!(reports > 0, "the writes that evict nothing are never found");
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let forwards: Vec<_> = (0..30).map(|seed| run(&scenario(seed))).collect();
     assert!(forwards[0] != forwards[1]);

@@ -1,11 +1,19 @@
 //! What the cache has done, for people to read.
 
+mod causes;
 mod counters;
+mod table;
+mod trace;
+mod writes;
 
 use std::collections::BTreeMap;
-use std::fmt;
+use std::time::Duration;
 
-pub(crate) use self::counters::{Counters, Event, Templates};
+pub use self::causes::LoadCauses;
+pub(crate) use self::causes::{Cause, Expiries};
+pub(crate) use self::counters::{Counters, Event, Templates, Timed};
+pub(crate) use self::trace::Trace;
+pub(crate) use self::writes::{DIRECT, WriteStats};
 use crate::store::Mode;
 
 /// A snapshot from [`Cache::stats`](crate::Cache::stats). It prints as a table.
@@ -53,6 +61,22 @@ pub struct TemplateStats {
     pub uncached: u64,
     /// Calls that ran their bodies because another program's data is at their key.
     pub foreign_keys: u64,
+    /// Hits that also ran the body, for [`verify`](crate::Builder::verify). They are not `loads`.
+    pub verified: u64,
+    /// Those of them that found a difference which no write explains.
+    pub mismatches: u64,
+    /// Keys or tags of this template that writes have evicted.
+    pub evictions: u64,
+    /// Calls of `#[evict]` and `#[put]` functions, under the first template that each names.
+    pub writes: u64,
+    /// Why the `loads` were needed.
+    pub causes: LoadCauses,
+    /// The time in the body, for `loads` and `verified` hits.
+    pub load_time: Duration,
+    /// The time that calls have waited for another caller, or for a write.
+    pub wait_time: Duration,
+    /// The time that the cache has added to `writes`.
+    pub write_time: Duration,
 }
 
 impl Stats {
@@ -64,7 +88,20 @@ impl Stats {
 }
 
 impl TemplateStats {
-    const NAMES: [&str; 11] = [
+    /// An estimate of the database's time that was saved: the calls that were answered without the
+    /// body, times the body's mean time. It is zero until this process has run the body.
+    #[must_use]
+    pub fn time_saved(&self) -> Duration {
+        let answered = self.local_hits + self.redis_hits + self.stale_hits + self.bloom_rejections;
+        let spared = u128::from(answered.saturating_sub(self.verified));
+        let runs = u128::from(self.loads + self.verified);
+        let micros = (self.load_time.as_micros() * spared).checked_div(runs).unwrap_or(0);
+        Duration::from_micros(micros.try_into().unwrap_or(u64::MAX))
+    }
+
+    const TIMES: [&str; 3] = ["load", "wait", "write"];
+
+    const NAMES: [&str; 15] = [
         "local_hits",
         "redis_hits",
         "stale_hits",
@@ -76,6 +113,10 @@ impl TemplateStats {
         "errors",
         "uncached",
         "foreign_keys",
+        "verified",
+        "mismatches",
+        "evictions",
+        "writes",
     ];
 
     fn counts(self) -> [u64; Self::NAMES.len()] {
@@ -91,32 +132,10 @@ impl TemplateStats {
             self.errors,
             self.uncached,
             self.foreign_keys,
+            self.verified,
+            self.mismatches,
+            self.evictions,
+            self.writes,
         ]
-    }
-}
-
-impl fmt::Display for Stats {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { mode, local_bytes, queued_evictions, templates, .. } = self;
-        writeln!(
-            out,
-            "mode {mode:?}, {local_bytes} local bytes, {queued_evictions} queued evictions"
-        )?;
-        let heading = ("template", TemplateStats::NAMES.map(String::from));
-        let counts = templates
-            .iter()
-            .map(|(template, stats)| (*template, stats.counts().map(|count| count.to_string())));
-        let rows: Vec<_> = std::iter::once(heading).chain(counts).collect();
-        let first_width =
-            rows.iter().map(|(template, _)| template.chars().count()).max().unwrap_or(0);
-        for (template, cells) in &rows {
-            write!(out, "{template:first_width$}")?;
-            for (column, cell) in cells.iter().enumerate() {
-                let width = rows.iter().map(|(_, cells)| cells[column].len()).max().unwrap_or(0);
-                write!(out, "  {cell:>width$}")?;
-            }
-            writeln!(out)?;
-        }
-        Ok(())
     }
 }

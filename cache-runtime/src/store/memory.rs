@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::ready;
-use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
@@ -15,7 +14,7 @@ use smallvec::SmallVec;
 use super::step::MEMORY_WRITES;
 use super::{
     Action, Answer, Change, FilterAction, Listener, MarkAction, Mode, Outcome, PendingReply, Reply,
-    Since, Step, Steps, Store, StoreError,
+    Since, Step, Steps, Store,
 };
 use crate::base::time::{Instant, StoreTime};
 use crate::format::entry::{Entry, TagVersion};
@@ -50,6 +49,11 @@ impl Weighter<RawKey, Record> for ByBytes {
 }
 
 impl MemoryStore {
+    #[cfg(test)]
+    pub(crate) fn keys(&self) -> Vec<RawKey> {
+        self.records.lock().iter().map(|(key, _)| key.clone()).collect()
+    }
+
     pub(crate) fn new(bytes: usize, listener: Arc<dyn Listener>) -> Self {
         let records = Cache::with_weighter(bytes as u64, ByBytes);
         Self { records: Mutex::new(records), listener, opened: Instant::now() }
@@ -82,11 +86,6 @@ impl Store for MemoryStore {
     fn run(&self, steps: Steps) -> PendingReply {
         let sent = Instant::now();
         ready(Reply::new(steps.into_iter().map(|step| self.answer(step)).collect(), sent)).boxed()
-    }
-
-    fn scan(&self) -> BoxStream<'_, Result<Vec<RawKey>, StoreError>> {
-        let keys = self.records.lock().iter().map(|(key, _)| key.clone()).collect();
-        stream::iter([Ok(keys)]).boxed()
     }
 
     fn now(&self) -> StoreTime {

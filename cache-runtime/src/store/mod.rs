@@ -11,7 +11,6 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
-use futures_util::stream::BoxStream;
 use tokio::runtime::Handle;
 
 pub(crate) use self::bus::{Bus, GenerationsSwap, RecordReply, RecordUpdate, Server, Signal};
@@ -22,7 +21,6 @@ pub(crate) use self::trust::{Doubt, Trust};
 pub(crate) use self::watch::{Listener, Watch, Watches};
 pub(crate) use crate::base::store_error::StoreError;
 use crate::base::time::StoreTime;
-use crate::format::raw_key::RawKey;
 
 /// How a cache is working right now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,9 +52,10 @@ pub(crate) trait Store: Send + Sync {
         self.run(steps).map(|reply| ready(reply).boxed()).boxed()
     }
 
-    /// Every key under the prefix, a page at a time.
-    #[cfg_attr(not(test), expect(dead_code))]
-    fn scan(&self) -> BoxStream<'_, Result<Vec<RawKey>, StoreError>>;
+    /// What only an operator asks. `None` unless the store is Redis.
+    fn survey(&self) -> Option<redis::Survey<'_>> {
+        None
+    }
 
     fn now(&self) -> StoreTime;
 

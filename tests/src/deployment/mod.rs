@@ -42,7 +42,7 @@ pub enum Deployment {
     Sharded(Server, Proxy),
     Sentinel(Server, Box<Sentinel>),
     Cluster(Arc<Cluster>),
-    Twemproxy(Twemproxy),
+    Twemproxy(Box<Twemproxy>),
 }
 
 impl Deployment {
@@ -76,7 +76,7 @@ impl Deployment {
                 Self::Sentinel(primary, Box::new(sentinel))
             }
             "cluster" => Self::Cluster(shared_cluster()),
-            "twemproxy" => Self::Twemproxy(Twemproxy::start()),
+            "twemproxy" => Self::Twemproxy(Box::new(Twemproxy::start())),
             unknown => panic!("there is no deployment called {unknown}"),
         }
     }

@@ -17,8 +17,8 @@ use crate::scene::alone;
 static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
 const LOCAL_BYTES: usize = 256 << 10;
-/// Buffers, and tables that have grown to fit the most calls at once.
-const OVERHEAD: usize = 1 << 20;
+/// Buffers, tables that have grown to fit the most calls at once, and the expiries that explain loads.
+const OVERHEAD: usize = (1024 + 512) << 10;
 const ROUND: u64 = 2000;
 
 #[cached(key = "text:<id>", tags = ["group:<id>"], ttl = 600)]

@@ -12,6 +12,7 @@ mod decoder;
 mod depth;
 mod encoder;
 mod footprint;
+mod mismatch;
 mod records;
 mod refusal;
 mod same;
@@ -30,6 +31,7 @@ use serde::de::DeserializeOwned;
 use depth::Depth;
 use encoder::Encoded;
 pub(crate) use footprint::{footprint, try_footprint};
+pub(crate) use mismatch::{Difference, difference};
 use refusal::Cause;
 pub(crate) use refusal::Refusal;
 pub use same::Same;
@@ -104,6 +106,12 @@ fn shrink(out: &mut Vec<u8>, start: usize, hides_fields: bool) {
 pub(crate) fn decode<V: Value>(payload: &[u8]) -> Option<V> {
     let payload = compression::decompress(payload)?;
     depth::bounded(|depth| contain_panic(|| read(&payload, depth))).ok()
+}
+
+/// For a reader that takes any value, and so need not encode to the same bytes.
+pub(crate) fn decode_unchecked<T: DeserializeOwned + Send>(payload: &[u8]) -> Option<T> {
+    let payload = compression::decompress(payload)?;
+    depth::bounded(|depth| Ok(decoder::read(&payload, depth)?.0)).ok()
 }
 
 /// The type's `None` or empty collection, if it is known to have one.

@@ -53,6 +53,10 @@ impl Refusal {
         self.0.0
     }
 
+    pub(super) fn path(&self) -> &Path {
+        &self.0.1
+    }
+
     pub(super) fn with_cause(mut self, cause: Cause) -> Self {
         self.0.0 = cause;
         self

@@ -147,7 +147,6 @@ impl<'a> Stored<'a> {
     }
 
     /// Format 1 does not say.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub(crate) fn stored_at(&self) -> Option<StoreTime> {
         let format = Some(self.refresh.layout.format).filter(|format| *format == Format::Two)?;
         format.time(&mut Cursor(&self.stamp.0[2..]))

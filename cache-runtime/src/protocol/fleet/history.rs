@@ -83,6 +83,10 @@ impl History {
         self.reach.last_gap = (position.number > 0).then(Instant::now);
     }
 
+    pub(crate) fn is_subscribed(&self) -> bool {
+        matches!(self.reach.subscription, Subscription::Open)
+    }
+
     pub(super) fn set_subscribed(&mut self, is_subscribed: bool) {
         self.reach.subscription = match self.reach.subscription {
             _ if is_subscribed => Subscription::Open,

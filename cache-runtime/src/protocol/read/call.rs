@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::verify::Compare;
 use crate::base::time::{Instant, StoreTime};
 use crate::format::entry::TagVersion;
 use crate::format::generations::Generations;
@@ -78,6 +79,8 @@ pub(crate) struct Request {
     pub(crate) tags: Box<[RawKey]>,
     /// Until the filter has been asked; and after, if the id is loaded although it was ruled out.
     pub(crate) member: Option<Member>,
+    /// If a hit is to run the body too.
+    pub(crate) compare: Option<Compare>,
 }
 
 pub(super) struct Call {

@@ -17,6 +17,7 @@ use std::time::Duration;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::call::{Call, OnExpiry, Proof, Request, Versions};
+use super::cause;
 use super::copies::{self, Private};
 use super::judge::{Judgement, Replacement, Verdict, judge};
 use super::lookup::Basis;
@@ -49,6 +50,8 @@ struct History {
     lost_races: u8,
     /// When the write that it has waited for began.
     awaited_write: Option<StoreTime>,
+    /// Why it would be loaded, by the last answer.
+    cause: Option<stats::Cause>,
 }
 
 enum State {
@@ -107,6 +110,7 @@ pub(super) struct LoadingKey {
     pub(super) request: Request,
     pub(super) fence: Fence,
     pub(super) purpose: Purpose,
+    pub(super) cause: stats::Cause,
 }
 
 pub(super) enum Event<'a> {
@@ -204,7 +208,9 @@ impl KeyRead {
                     Purpose::Refresh { stale, permit: Some(_) } => Some(stale.clone()),
                     _ => None,
                 };
-                let key = LoadingKey { request: self.request, fence, purpose };
+                let cause = (self.history.cause)
+                    .unwrap_or_else(|| cause::without_answer(call, &self.request));
+                let key = LoadingKey { request: self.request, fence, purpose, cause };
                 match stale {
                     Some(stale) => {
                         call.options.counters.count(stats::Event::StaleHit);
@@ -304,6 +310,9 @@ impl Transition<'_> {
         let Judgement { verdict, versions } =
             judge(&outcome, &basis, lock.lock, self.request, self.call, proof);
         let private = basis.private.map(|(_, private)| private);
+        let (earlier, subject) = (self.history.cause, (self.call, self.request));
+        self.history.cause =
+            Some(cause::after_answer((&verdict, &outcome), earlier, subject, proof));
         match (&verdict, outcome) {
             (Verdict::Won, _) => {
                 if self.history.has_waited {

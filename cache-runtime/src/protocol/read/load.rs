@@ -8,12 +8,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
+use tracing::Instrument;
 
-use super::call::Call;
+use super::call::{Call, Request};
 use super::filter;
 use super::key_state::{Fence, LoadingKey, Purpose};
 use super::pending_store::PendingStore;
 use super::placement::refuse;
+use super::verify::{self, Check};
 use crate::format::entry::Draft;
 use crate::format::key::Key;
 use crate::format::notice::{Name, Names};
@@ -21,7 +23,7 @@ use crate::local::{AnyValue, Dependencies};
 use crate::protocol::context::Context;
 use crate::protocol::dependencies::{self, Collector};
 use crate::protocol::engine::Engine;
-use crate::stats::{Counters, Event};
+use crate::stats::{Counters, Event, Timed, Trace};
 use crate::store::Since;
 
 /// A hung background refresh is dropped after this, or after a longer `wait`.
@@ -48,11 +50,14 @@ pub(crate) struct Loaded {
 /// that the futures of annotated functions are small.
 pub(crate) struct Load {
     keys: SmallVec<[LoadingKey; 1]>,
+    /// The hits that run the body too.
+    checks: Vec<Check>,
     /// When the body began.
     began: Since,
     collector: Option<Arc<Collector>>,
     /// In a task of its own, and so not under the caller's waker.
     is_background: bool,
+    trace: Trace,
     call: Arc<Call>,
 }
 
@@ -62,25 +67,50 @@ pub(crate) trait Prepare: FnMut(usize, &Engine, &Counters) -> Loaded {}
 impl<F: FnMut(usize, &Engine, &Counters) -> Loaded> Prepare for F {}
 
 impl Load {
-    pub(super) fn add(load: &mut Option<Box<Self>>, key: LoadingKey, call: &Arc<Call>) {
-        let new = || Self {
+    pub(super) fn add(
+        load: &mut Option<Box<Self>>,
+        key: LoadingKey,
+        call: &Arc<Call>,
+        trace: &Trace,
+    ) {
+        load.get_or_insert_with(|| Box::new(Self::new(call, trace))).keys.push(key);
+    }
+
+    pub(super) fn add_checks(
+        load: &mut Option<Box<Self>>,
+        checks: Vec<Check>,
+        call: &Arc<Call>,
+        trace: &Trace,
+    ) {
+        load.get_or_insert_with(|| Box::new(Self::new(call, trace))).checks = checks;
+    }
+
+    fn new(call: &Arc<Call>, trace: &Trace) -> Self {
+        Self {
             keys: SmallVec::new(),
+            checks: Vec::new(),
             began: Since::now(),
             collector: None,
             is_background: false,
+            trace: trace.clone(),
             call: call.clone(),
-        };
-        load.get_or_insert_with(|| Box::new(new())).keys.push(key);
+        }
     }
 
     pub(crate) fn indices(&self) -> impl Iterator<Item = usize> {
-        self.keys.iter().map(|key| key.request.index)
+        self.requests().map(|request| request.index)
+    }
+
+    fn requests(&self) -> impl Iterator<Item = &Request> {
+        let checked = self.checks.iter().map(|check| &check.request);
+        self.keys.iter().map(|key| &key.request).chain(checked)
     }
 
     /// Runs the body in the caller's task.
     pub(crate) async fn run<F: Future>(&mut self, body: Pin<&mut F>) -> F::Output {
         let context = self.begin(Context::current());
-        self.call.caller.watched(pin!(context.around(body))).await
+        let _timer = self.call.options.counters.time(Timed::Load);
+        self.call.caller.watched(pin!(context.around(body).instrument(self.trace.span()))).await
     }
 
     /// Stores what the body gave, and passes it to the waiters.
@@ -96,6 +126,13 @@ impl Load {
         let forced = self.keys.iter().filter(|_| call.options.is_forced);
         let forced: Names = forced.map(|key| Name::Key(&key.request.key)).collect();
         let of_body = self.dependencies();
+        let trace = self.trace.clone();
+        trace.set_outcome(if self.keys.is_empty() { "verified" } else { "loaded" });
+        let suspects = self.checks.drain(..).filter_map(|check| {
+            let fresh = prepare(check.request.index, &call.engine, &call.options.counters);
+            check.compare(&fresh.value)
+        });
+        let suspects: Vec<_> = suspects.collect();
         for key in self.keys.drain(..) {
             let request = &key.request;
             let mut loaded = prepare(request.index, &call.engine, &call.options.counters);
@@ -104,7 +141,7 @@ impl Load {
             awaits_reply |= key.replaces_value();
             pending.fill(key, loaded);
         }
-        let is_background = self.is_background;
+        let (is_background, span) = (self.is_background, trace.span());
         async move {
             let sent = pin!(async {
                 pending.fill_unversioned().await;
@@ -123,8 +160,12 @@ impl Load {
                 call.caller.watched(sent).await;
             }
             filter::audit(&call, missed_by_filter).await;
+            if !suspects.is_empty() {
+                Box::pin(verify::settle(&call, suspects, &trace)).await;
+            }
             drop(permit);
         }
+        .instrument(span)
         .boxed()
     }
 
@@ -140,7 +181,8 @@ impl Load {
         let without_stale = self.keys.drain(..).filter_map(|key| pending.keep_stale(key).err());
         self.keys = without_stale.map(|key| *key).collect();
         self.fail_keys();
-        async move { self.call.caller.watched(pin!(pending.send())).await }.boxed()
+        let hit = self.checks.pop().map(|check| check.hit);
+        async move { self.call.caller.watched(pin!(pending.send())).await.or(hit) }.boxed()
     }
 
     /// The body's rows do not map to its ids, so they are neither stored nor shared.
@@ -156,11 +198,17 @@ impl Load {
         body: impl Future<Output = Option<impl Prepare>> + Send + 'static,
     ) {
         self.is_background = true;
+        self.trace = Trace::of_refresh(self.call.options.counters.template, &self.trace);
         let (context, call) = (Context::detached(), self.call.clone());
         let limit = REFRESH_LIMIT.max(call.caller.wait);
         call.engine.tasks.spawn_refresh(async move {
-            let body = tokio::time::timeout(limit, self.begin(context).around(body));
-            let stored = match body.await {
+            let body = self.begin(context).around(body).instrument(self.trace.span());
+            let counters = self.call.options.counters.clone();
+            let timed = async {
+                let _timer = counters.time(Timed::Load);
+                tokio::time::timeout(limit, body).await
+            };
+            let stored = match timed.await {
                 Ok(Some(mut prepare)) => self.fill(&mut prepare),
                 _ => return drop(self.fail()),
             };
@@ -187,15 +235,22 @@ impl Load {
         self.began = Since::now();
         context.collector = Some(Collector::inside(context.collector.take()));
         self.collector.clone_from(&context.collector);
-        self.keys.iter().for_each(|_| self.call.options.counters.count(Event::Load));
-        context.add_busy(self.keys.iter().map(|key| key.request.key.clone()).collect());
+        let counters = &self.call.options.counters;
+        for key in &self.keys {
+            counters.count_load(key.cause);
+            self.trace.add_cause(key.cause);
+        }
+        self.checks.iter().for_each(|_| counters.count(Event::Verified));
+        self.trace.set_outcome(Trace::CANCELLED);
+        context.add_busy(self.requests().map(|request| request.key.clone()).collect());
         context
     }
 
     fn fail_keys(&mut self) -> Option<Found> {
         let (now, counters) = (self.call.engine.store.now(), &self.call.options.counters);
         let (count, mut found) = (self.keys.len(), Found::new());
-        for LoadingKey { request, fence, purpose } in self.keys.drain(..) {
+        self.trace.set_outcome("failed");
+        for LoadingKey { request, fence, purpose, .. } in self.keys.drain(..) {
             // Before the waiters wake, so that the next one finds the lock free.
             if let Fence::Stamp { lock: Some(lock), .. } = fence {
                 lock.release_after_failure(now);

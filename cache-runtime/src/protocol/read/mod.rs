@@ -2,6 +2,7 @@
 //! `key_state` decides each key's next move, and a [`Load`] takes the keys that need the body.
 
 mod call;
+mod cause;
 mod copies;
 mod filter;
 mod judge;
@@ -11,6 +12,7 @@ mod look;
 mod lookup;
 mod pending_store;
 mod placement;
+pub(crate) mod verify;
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -22,6 +24,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
+use tracing::Instrument;
 
 use self::call::Call;
 pub(crate) use self::call::{Codec, OnExpiry, Options, Request};
@@ -33,6 +36,7 @@ use super::engine::Engine;
 use crate::base::random::random;
 use crate::base::time::Instant;
 use crate::local::AnyValue;
+use crate::stats::{Timed, Trace};
 use crate::store::{Mode, Steps};
 
 /// A larger batch takes several round trips, so that no lock is taken long before its reply is read.
@@ -66,6 +70,7 @@ pub(crate) struct Read {
     is_store_silent: bool,
     asks_for_pushes: bool,
     retry: Option<Box<Retry>>,
+    trace: Trace,
     call: Arc<Call>,
 }
 
@@ -95,6 +100,7 @@ impl Read {
             is_store_silent: false,
             asks_for_pushes: options.keeps_copies,
             retry: None,
+            trace: Trace::of_read(options.counters.template),
             call: Arc::new(Call::new(engine, options, caller)),
         }
     }
@@ -109,15 +115,21 @@ impl Read {
     /// Boxed, so that it adds little to the size and the compile time of each annotated function.
     pub(crate) fn advance(&mut self) -> BoxFuture<'_, Progress> {
         async move {
-            let caller = self.call.caller.clone();
-            caller.watched(pin!(self.run())).await
+            let (caller, span) = (self.call.caller.clone(), self.trace.span());
+            caller.watched(pin!(self.run())).instrument(span).await
         }
         .boxed()
     }
 
     /// The value of the one key, if it can be had without a load or a wait.
     pub(crate) fn look(mut self: Box<Self>) -> BoxFuture<'static, Option<AnyValue>> {
-        async move { look::look(&self.call, &self.requests.pop()?).await }.boxed()
+        async move {
+            let request = self.requests.pop()?;
+            let value = look::look(&self.call, &request).instrument(self.trace.span()).await;
+            self.trace.set_outcome(if value.is_some() { "hit" } else { "missed" });
+            value
+        }
+        .boxed()
     }
 
     async fn run(&mut self) -> Progress {
@@ -137,7 +149,7 @@ impl Read {
         let mut requests = requests.into_iter();
         self.ready.extend(self.waiting.drain(..));
 
-        let mut missed_by_filter = Vec::new();
+        let (mut missed_by_filter, mut sampled, mut outcome) = (Vec::new(), Vec::new(), "hit");
         loop {
             // Each key moves as far as it can without the store.
             let (mut asking, mut steps) = (Keys::new(), Steps::new());
@@ -151,14 +163,17 @@ impl Read {
                         steps.push(step);
                     }
                     Next::Wait(key) => self.waiting.push(key),
+                    Next::Done(request, value) if request.compare.is_some() => {
+                        sampled.push((request, value));
+                    }
                     Next::Done(request, value) => {
                         missed_by_filter.extend(request.member.filter(|_| !value.is_empty));
                         progress.found.push((request.index, value));
                     }
-                    Next::Load(key) => Load::add(&mut progress.load, key, &call),
+                    Next::Load(key) => Load::add(&mut progress.load, key, &call, &self.trace),
                     Next::Refresh(key, stale) => {
                         progress.found.push((key.request.index, stale));
-                        Load::add(&mut progress.refresh, key, &call);
+                        Load::add(&mut progress.refresh, key, &call, &self.trace);
                     }
                 }
             }
@@ -169,6 +184,8 @@ impl Read {
                 && progress.refresh.is_none()
                 && !self.waiting.is_empty()
             {
+                let _timer = call.options.counters.time(Timed::Wait);
+                outcome = "waited";
                 let is_retry_due = self.sleep().await;
                 let wake =
                     |key: KeyRead| if is_retry_due { key.on(Event::Retry, &call) } else { key };
@@ -181,6 +198,13 @@ impl Read {
         // While the body runs, others lead the keys that this read is only waiting for.
         self.ready.extend(self.waiting.drain(..).map(|key| key.on(Event::StepAside, &call)));
         filter::audit(&call, missed_by_filter).await;
+        if !sampled.is_empty() {
+            let checks = Box::pin(verify::prepare(&call, sampled)).await;
+            Load::add_checks(&mut progress.load, checks, &call, &self.trace);
+        }
+        if progress.load.is_none() {
+            self.trace.default_outcome(outcome);
+        }
         progress
     }
 

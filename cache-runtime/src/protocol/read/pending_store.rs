@@ -115,7 +115,7 @@ impl PendingStore {
 
     fn fill_versioned(
         &mut self,
-        LoadingKey { mut request, fence, purpose }: LoadingKey,
+        LoadingKey { mut request, fence, purpose, .. }: LoadingKey,
         Loaded { value, draft, size, .. }: Loaded,
         late: &Tags,
     ) {
@@ -149,6 +149,7 @@ impl PendingStore {
                     life,
                     now,
                 ));
+                self.call.engine.expiries.note(&request.key, now.after(life.fresh));
                 let step = Step::new(&request.key, action).tracked(self.call.options.keeps_copies);
                 (step, Origin::Loaded { fresh: life.fresh, private })
             }
@@ -176,6 +177,7 @@ impl PendingStore {
             mut request,
             fence: Fence::Stamp { stamp, mut versions, lock },
             purpose: Purpose::Answer { flight, stale: Some(value) },
+            ..
         } = key
         else {
             return Err(Box::new(key));

@@ -141,7 +141,7 @@ fn may_miss_clear(history: &History, read: &ReadRecord, write: &WriteRecord) -> 
 }
 
 /// Whether the write's marks must have stood from before its body until its commit.
-fn was_marked(history: &History, write: &WriteRecord, commit: Commit) -> bool {
+pub(super) fn was_marked(history: &History, write: &WriteRecord, commit: Commit) -> bool {
     let (keys, until_commit) = (write.writer.keys(write.id), Span { to: commit.at, ..write.span });
     let has_seen_response = write.query_time.is_none_or(|time| write.span.length() >= time);
     let held_until = match write.ending {

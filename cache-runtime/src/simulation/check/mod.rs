@@ -2,6 +2,7 @@
 
 mod freshness;
 mod loads;
+mod reports;
 mod values;
 mod waits;
 
@@ -30,6 +31,7 @@ pub(super) enum Promise {
     CallsNeverFail,
     BoundedWaits,
     NothingLeftOver,
+    NoFalseReport,
 }
 
 #[derive(Debug)]
@@ -54,6 +56,7 @@ pub(super) fn check(history: &History) -> Findings {
     freshness::check(history, &mut findings);
     loads::check(history, &mut findings);
     waits::check(history, &mut findings);
+    reports::check(history, &mut findings);
     for panic in &history.panics {
         findings.add(Promise::CallsNeverFail, panic.clone());
     }

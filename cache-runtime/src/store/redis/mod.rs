@@ -20,12 +20,12 @@ mod multiplexer;
 mod probe;
 mod progress;
 mod queue;
-mod scan;
 mod script;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod subscriber;
 mod supervisor;
+mod survey;
 #[cfg(feature = "tls")]
 mod tls;
 
@@ -34,7 +34,6 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
-use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::runtime::Handle;
@@ -51,13 +50,14 @@ use self::queue::Queue;
 pub(crate) use self::sentinel::Sentinels;
 use self::subscriber::Channels;
 pub(crate) use self::supervisor::Deployment;
+pub(crate) use self::survey::{KeyFacts, PAGE, Survey};
 use super::{Bus, Listener, Mode, PendingReply, Reply, Steps, Store, StoreError, Trust};
 use crate::base::error::Error;
 use crate::base::store_error::StoreErrorKind;
 use crate::base::throttle::Throttle;
 use crate::base::time::{Instant, StoreTime};
 use crate::format::notice::ProcessId;
-use crate::format::raw_key::{HEARTBEAT, RECORD, RawKey};
+use crate::format::raw_key::{HEARTBEAT, RECORD};
 
 /// Connecting takes several round trips, and maybe DNS and TLS, so it gets this much more time.
 const CONNECT_ALLOWANCE: Duration = Duration::from_secs(1);
@@ -145,8 +145,8 @@ impl Store for RedisStore {
         written.map(|_| reply).boxed()
     }
 
-    fn scan(&self) -> BoxStream<'_, Result<Vec<RawKey>, StoreError>> {
-        scan::scan(&self.shared)
+    fn survey(&self) -> Option<Survey<'_>> {
+        Some(Survey(&self.shared))
     }
 
     fn now(&self) -> StoreTime {
