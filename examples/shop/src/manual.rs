@@ -11,7 +11,7 @@ macro_rules! pages {
 mod readme {}
 
 pages! {
-    architecture, attributes, batches, bloom, closures, configuration, dependencies, faults, hosts,
-    invalidation, keys, migrating, monitoring, operations, promises, recipes, strategies, testing,
-    urls, values
+    architecture, attributes, batches, bloom, cachectl, closures, configuration, dependencies, faults,
+    hosts, invalidation, keys, migrating, monitoring, operations, promises, recipes, strategies,
+    testing, urls, values, verifying
 }
