@@ -113,6 +113,7 @@ impl Recovery {
         let last_seen = fleet.last_generations();
         let known = last_seen.clone().unwrap_or_default();
         let answers = self.bus.identify(&known.servers, xxh3_64(&known.to_bytes())).await?;
+        self.retry_queue.hurry();
         if last_seen.is_none() {
             return record.map(|_| None);
         }

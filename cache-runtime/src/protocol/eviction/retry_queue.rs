@@ -113,6 +113,12 @@ impl RetryQueue {
         self.unconfirmed.load(Ordering::Relaxed)
     }
 
+    /// Ends every backoff. Readers wait only so long for this queue once a cluster's node is back.
+    pub(crate) fn hurry(&self) {
+        let now = Instant::now();
+        self.pending.lock().targets.values_mut().for_each(|retry| retry.due = now);
+    }
+
     /// Tries once to deliver everything, whatever its backoff.
     pub(crate) async fn flush(&self) -> Result<(), StoreError> {
         self.deliver(Instant::now() + LONGEST_BACKOFF).await

@@ -101,7 +101,7 @@ impl Deployment {
                 // Each step has its own timeout, and a silent node uses up several.
                 let nodes = super::cluster::Nodes::open(seeds, shared).await?;
                 let servers = nodes.subscribable(seeds, &shared.record_key());
-                let failover = nodes.clone().failover().boxed();
+                let failover = nodes.clone().failover(seeds, &shared.config).boxed();
                 Ok(Opened { connection: Connection::Cluster(nodes), servers, failover })
             }
         }

@@ -36,6 +36,10 @@ impl Breakers {
         self.all.get(*self.places.get(&Slot::for_key(key))?)
     }
 
+    pub(super) fn any_is_open(&self) -> bool {
+        self.all.iter().any(Breaker::is_open)
+    }
+
     /// A key with this start for each primary that can have one.
     pub(super) fn key_for_each(&self, start: &[u8]) -> Vec<Vec<u8>> {
         let key = |number: u32| [start, itoa::Buffer::new().format(number).as_bytes()].concat();
@@ -62,6 +66,14 @@ struct Failures {
     strikes: u32,
     first: Instant,
     latest: Instant,
+    /// The breaker is open, but the node has answered a probe.
+    is_back: bool,
+}
+
+impl Failures {
+    fn since(first: Instant) -> Self {
+        Self { strikes: 0, first, latest: first, is_back: false }
+    }
 }
 
 impl Breaker {
@@ -69,14 +81,29 @@ impl Breaker {
         self.0.lock().as_ref().is_some_and(|failures| failures.strikes >= STRIKES)
     }
 
-    pub(super) fn answered(&self) {
-        self.0.lock().take_if(|failures| failures.strikes < STRIKES);
+    /// Whether it is open, and the node has not answered a probe either.
+    pub(super) fn is_silent(&self) -> bool {
+        self.0.lock().as_ref().is_some_and(|it| it.strikes >= STRIKES && !it.is_back)
+    }
+
+    pub(super) fn note_return(&self) {
+        if let Some(failures) = &mut *self.0.lock() {
+            failures.is_back = true;
+        }
+    }
+
+    /// Returns since when the node had been failing, if it had.
+    pub(super) fn answered(&self) -> Option<Instant> {
+        let mut failures = self.0.lock();
+        let first = failures.as_ref()?.first;
+        failures.take_if(|failures| failures.strikes < STRIKES);
+        Some(first)
     }
 
     /// Commands that were in flight together count once.
     pub(super) fn failed(&self, sent: Instant) {
         let mut failures = self.0.lock();
-        let failures = failures.get_or_insert(Failures { strikes: 0, first: sent, latest: sent });
+        let failures = failures.get_or_insert(Failures::since(sent));
         if failures.strikes < STRIKES && sent >= failures.latest {
             failures.strikes += 1;
             failures.latest = Instant::now();
@@ -84,9 +111,9 @@ impl Breaker {
     }
 
     pub(super) fn open(&self) {
-        let now = Instant::now();
-        self.0.lock().get_or_insert(Failures { strikes: 0, first: now, latest: now }).strikes =
-            STRIKES;
+        let mut failures = self.0.lock();
+        let failures = failures.get_or_insert(Failures::since(Instant::now()));
+        (failures.strikes, failures.is_back) = (STRIKES, false);
     }
 
     /// Returns since when the node had been failing, if the breaker was open.

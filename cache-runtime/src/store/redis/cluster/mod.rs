@@ -104,7 +104,13 @@ impl Nodes {
         }
         let reply = reply.await;
         match (breaker, &reply) {
-            (Some(breaker), Ok(_)) => breaker.answered(),
+            (Some(breaker), Ok(_)) => {
+                // Another process's eviction may have timed out too, and the node may have run this
+                // command first. The doubt comes before the reply is judged.
+                if let Some(failing_since) = breaker.answered() {
+                    self.state.trust.doubt(Some(failing_since));
+                }
+            }
             (Some(breaker), Err(_)) => {
                 breaker.failed(sent);
                 self.state.layout_doubted.notify_one();

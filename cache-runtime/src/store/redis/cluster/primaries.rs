@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use redis::cluster_routing::RoutingInfo;
-use redis::{Cmd, ConnectionAddr, ConnectionInfo};
+use redis::{Cmd, ConnectionAddr, ConnectionInfo, ProtocolVersion};
 use tokio::time::{sleep, timeout};
 
-use super::super::connection::{decode, track_on};
+use super::super::Config;
+use super::super::connection::{decode, handshake, track_on, untimed};
 use super::super::identity::identify;
 use super::breakers::Breaker;
 use super::{Nodes, Seeds, route_to, unreachable};
@@ -35,6 +36,9 @@ impl Nodes {
         }
         let of_record = self.breakers.of(&[&self.state.prefix, RECORD].concat());
         let servers = self.primaries_by_key().map(async |(key, breaker)| {
+            if breaker.is_silent() {
+                return None;
+            }
             let server = self.identify_one(&key, known, seed).await.ok();
             if server.is_none() {
                 breaker.open();
@@ -49,8 +53,20 @@ impl Nodes {
         Ok(join_all(servers).await)
     }
 
+    /// Ends when these connections must be replaced, although none has closed.
+    pub(in crate::store::redis) async fn failover(
+        self,
+        seeds: &Seeds,
+        config: &Config,
+    ) -> StoreError {
+        tokio::select! {
+            error = self.replacement() => error,
+            error = self.half_open_connection(seeds, config) => error,
+        }
+    }
+
     /// Ends when the primaries are no longer those that the connection began with.
-    pub(in crate::store::redis) async fn failover(self) -> StoreError {
+    async fn replacement(&self) -> StoreError {
         let state = &self.state;
         loop {
             let is_doubted = timeout(CHECK_INTERVAL, state.layout_doubted.notified()).await.is_ok();
@@ -60,30 +76,65 @@ impl Nodes {
             if self.has_same_primaries().await == Ok(false) {
                 return replaced();
             }
-            let silent = self.primaries_by_key().filter(|(_, breaker)| breaker.is_open());
-            let is_back =
-                async |(key, _)| decode::<()>(self.send_one(&Cmd::exists(key)).await).is_ok();
-            let are_back = join_all(silent.map(is_back)).await;
-            if are_back.contains(&true) {
-                state.trust.doubt(None);
-            }
-            if !are_back.is_empty() {
+            if self.breakers.any_is_open() {
                 state.layout_doubted.notify_one();
             }
             sleep(RECHECK).await;
         }
     }
 
+    /// Has each silent node identified again once it is back. Ends if one is back only for new
+    /// connections: the client never gives up one that merely times out, as after a firewall has
+    /// forgotten it.
+    async fn half_open_connection(&self, seeds: &Seeds, config: &Config) -> StoreError {
+        // Not through the client, which holds up every node's commands while it connects to one.
+        let answers_anew = async |key: &[u8]| {
+            let Some(node) = self.address_of(seeds, key) else { return false };
+            let connecting = handshake(&config.connector, &node, ProtocolVersion::RESP2, untimed());
+            let Ok(mut connection) = connecting.await else { return false };
+            let reply = Cmd::exists(key).exec_async(&mut connection).await;
+            reply.err().is_none_or(|refusal| refusal.redirect_node().is_some())
+        };
+        let is_half_open = async |(key, breaker): (Vec<u8>, &Breaker)| {
+            if timeout(config.connect_timeout(), answers_anew(&key)).await != Ok(true) {
+                return false;
+            }
+            let reply = self.send_one(&Cmd::exists(key)).await;
+            if reply.is_ok() {
+                breaker.note_return();
+                self.state.trust.doubt(None);
+            }
+            reply.is_err()
+        };
+        loop {
+            sleep(RECHECK).await;
+            if self.breakers.any_is_open() {
+                let silent = self.primaries_by_key().filter(|(_, breaker)| breaker.is_open());
+                if join_all(silent.map(is_half_open)).await.contains(&true) {
+                    return unreachable("the connection to a node has gone silent");
+                }
+            }
+        }
+    }
+
+    fn address_of(&self, Seeds(seeds): &Seeds, key: &[u8]) -> Option<ConnectionInfo> {
+        let (host, port) = self.layout.owner_of(key)?;
+        // A cluster that announces no host is reached at the one that was asked.
+        let host = match (host, seeds[0].addr()) {
+            (Some(host), _) if !host.is_empty() => host,
+            (_, ConnectionAddr::Tcp(host, _)) => host,
+            _ => return None,
+        };
+        Some(seeds[0].clone().set_addr(ConnectionAddr::Tcp(host.clone(), *port)))
+    }
+
     /// Where to subscribe: first the node that publishes the notices, which the others only pass on.
     pub(in crate::store::redis) fn subscribable(
         &self,
-        Seeds(seeds): &Seeds,
+        seeds: &Seeds,
         record_key: &[u8],
     ) -> Vec<ConnectionInfo> {
-        let owner = self.layout.owner_of(record_key).and_then(|(host, port)| {
-            Some(seeds[0].clone().set_addr(ConnectionAddr::Tcp(host.clone()?, *port)))
-        });
-        owner.into_iter().chain([seeds[0].clone()]).collect()
+        self.address_of(seeds, record_key).into_iter().chain([seeds.0[0].clone()]).collect()
     }
 
     /// Only this turns tracking on. So a connection that refuses to track a read is one whose server
@@ -94,8 +145,8 @@ impl Nodes {
         known: &[ServerId],
         seed: u64,
     ) -> Result<Server, StoreError> {
-        let send = |command| async move { self.send_one(&command).await };
-        let server = identify(send, key, known, seed).await?;
+        let ask = |command| async move { self.send_one(&command).await };
+        let server = identify(ask, key, known, seed).await?;
         if self.tracks {
             decode::<()>(self.send_to(RoutingInfo::SingleNode(route_to(key)), track_on()).await)?;
         }
