@@ -27,7 +27,7 @@ pub struct Site {
 
 enum Store {
     Memory(OnceLock<Cache>),
-    Redis(Deployment),
+    Redis(Box<Deployment>),
 }
 
 impl Site {
@@ -39,7 +39,7 @@ impl Site {
     pub fn redis() -> Self {
         let name = env::var("TEST_DEPLOYMENT");
         let deployment = Deployment::start(name.as_deref().unwrap_or("plain"));
-        Self::new(Store::Redis(deployment))
+        Self::new(Store::Redis(Box::new(deployment)))
     }
 
     fn new(store: Store) -> Self {
@@ -77,7 +77,7 @@ impl Site {
     pub fn has_local_tier(&self) -> bool {
         match &self.store {
             Store::Memory(_) => true,
-            Store::Redis(deployment) => !matches!(deployment, Deployment::Twemproxy(_)),
+            Store::Redis(deployment) => !matches!(**deployment, Deployment::Twemproxy(_)),
         }
     }
 

@@ -69,7 +69,9 @@ impl Topology {
             Address::Cluster(ports) => Address::Cluster(ports.iter().map(alias).collect()),
         };
         if !matches!(address, Address::Server(_)) {
-            proxies.values().for_each(|proxy| proxy.rename(&aliases));
+            for proxy in proxies.values() {
+                proxy.rename(&aliases);
+            }
         }
         Links { address, proxies }
     }
@@ -159,24 +161,27 @@ impl Topology {
         }
     }
 
-    /// Moves the slots of these keys, each to the next shard. `meanwhile` runs when all are half way.
+    /// Moves the slots of these keys to the shard after the first key's. `meanwhile` runs when all
+    /// are half way.
+    ///
+    /// With several receivers, their epochs could race and leave the nodes disagreeing for good.
     pub async fn move_slots(&mut self, keys: &[String], meanwhile: impl Future<Output = ()>) {
         let shards: Vec<_> = keys.iter().map(|key| self.shard_of(key)).collect();
+        let to = (shards[0] + 1) % self.shards();
         let Parts::Cluster(cluster, moved) = &mut self.0 else {
             panic!("only a cluster has slots")
         };
-        let slots: HashMap<_, _> = keys.iter().map(|key| cluster.slot(key)).zip(shards).collect();
-        let next = |shard: usize| (shard + 1) % 3;
+        let slots = keys.iter().map(|key| cluster.slot(key)).zip(shards);
+        let slots: HashMap<_, _> = slots.filter(|(_, from)| *from != to).collect();
         for (&slot, &from) in &slots {
-            cluster.begin_move(slot, from, next(from));
+            cluster.begin_move(slot, from, to);
         }
         meanwhile.await;
         for (&slot, &from) in &slots {
-            cluster.finish_move(slot, from, next(from));
-            // Else a replica that takes over next would not know of the slot.
-            cluster.announce(&cluster.nodes[next(from)]);
-            moved.insert(slot, next(from));
+            cluster.finish_move(slot, from, to);
+            moved.insert(slot, to);
         }
+        cluster.announce(&cluster.nodes[to]);
         cluster.await_agreement();
     }
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use cache_runtime::{Bloom, Cache, Mode};
+use cache_runtime::{Bloom, Mode};
 use cache_tests::deployment::{PRIVILEGES, add_user, as_user};
-use cache_tests::{Server, connected, eventually, filtered, patient};
+use cache_tests::{Server, connected, filtered, patient};
 
-use crate::tour::{overflow, refusal, tour, until_delivered};
+use crate::tour::{refusal, tour};
 
 /// Too large to upload in one piece.
 static LARGE: Bloom = Bloom::new("large", 2_000_000, 0.01);
@@ -14,7 +14,7 @@ static LARGE: Bloom = Bloom::new("large", 2_000_000, 0.01);
 #[tokio::test]
 async fn the_listed_commands_are_exactly_those_that_the_cache_uses() {
     let server = Server::start();
-    add_user(&server, &format!("~shops:* {PRIVILEGES}"));
+    add_user(&server, &format!("~shops:* resetchannels &shops:* {PRIVILEGES}"));
     server.reset_commands();
     let build = || patient().prefix("shops:").redis(as_user(&server.url())).unwrap();
     tour(build).await;
@@ -22,10 +22,11 @@ async fn the_listed_commands_are_exactly_those_that_the_cache_uses() {
     assert_eq!(cache.stats().mode, Mode::Tracking);
     cache.scope(LARGE.rebuild(|| filtered::scan(0..10))).await.unwrap();
     assert_eq!(server.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
-    sweep(&server, &cache).await;
 
     let mut used = server.commands().into_keys().collect::<BTreeSet<_>>();
-    let by_the_test = ["acl", "acl|log", "acl|setuser", "auth", "client|kill"];
+    let by_the_test = ["acl", "acl|log", "acl|setuser", "auth"];
+    // The counts leave it out, as they are fetched with it.
+    used.insert("info".into());
     used.retain(|command| !by_the_test.contains(&command.as_str()));
     // Redis 6.2 counts subcommands under their command.
     let as_counted = |rule: &str| match rule[1..].split_once('|') {
@@ -33,15 +34,6 @@ async fn the_listed_commands_are_exactly_those_that_the_cache_uses() {
         _ => rule[1..].to_owned(),
     };
     assert_eq!(used, PRIVILEGES.split(' ').map(as_counted).collect());
-}
-
-async fn sweep(server: &Server, cache: &Cache) {
-    add_user(server, "off");
-    server.run(&["CLIENT", "KILL", "USER", "cache"]);
-    eventually(async || cache.stats().mode == Mode::Unavailable).await;
-    overflow(cache).await;
-    add_user(server, "on");
-    until_delivered(cache).await;
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use cache_runtime::{Builder, Cache, Mode, cached};
 use cache_tests::deployment::{Cluster, add_user, as_user};
 use cache_tests::filtered::{self, KNOWN, NEW};
 use cache_tests::shops::{LONG, Many, held, ids, save_shop, shop, shops, stored};
-use cache_tests::{Db, PATIENCE, Server, connected, eventually, patient};
+use cache_tests::{Db, PATIENCE, Server, connected, patient};
 
 use crate::tour::{overflow, refusal, tour, until_delivered};
 use crate::traffic::{ROWS, Traffic};
@@ -37,7 +37,7 @@ async fn batches_and_tags_span_the_nodes() {
     let (cluster, db, rows) = (Cluster::start(), Db::leaked(), ids(0..600));
     tour(|| patient().prefix("tour:").cluster(cluster.urls()).unwrap()).await;
     let [here, there] = pair(&cluster, patient()).await;
-    assert_eq!(here.stats().mode, Mode::Polling);
+    assert_eq!(here.stats().mode, Mode::Tracking);
     for cache in [&here, &there] {
         assert_eq!(cache.scope(chains(db, rows)).await, Ok(db.rows(rows)));
     }
@@ -124,27 +124,22 @@ async fn a_filter_whose_slot_moves_hides_no_row() {
 }
 
 #[tokio::test]
-async fn an_overflow_is_not_paid_until_every_node_has_been_swept() {
-    let (cluster, db) = (Cluster::start(), Db::leaked());
+async fn an_overflow_clears_the_entries_of_every_node() {
+    let (cluster, db, rows) = (Cluster::start(), Db::leaked(), ids(0..200));
     let [there, _] = pair(&cluster, patient()).await;
-    there.scope(shops(db, ids(0..2000))).await.unwrap();
+    there.scope(shops(db, rows)).await.unwrap();
     let here = patient().cluster([as_user(&cluster.nodes[0].url())]).unwrap();
     refusal(here.clone()).await;
     overflow(&here).await;
+    for &id in rows {
+        db.commit(id);
+    }
 
-    // The cache can connect although one node still refuses it.
-    let spared = 1 + usize::from(cluster.first_owner("%heartbeat") == 1);
-    for (_, node) in cluster.nodes.iter().enumerate().filter(|(place, _)| *place != spared) {
+    for node in &cluster.nodes {
         add_user(node, "allkeys allchannels allcommands");
     }
-    eventually(async || here.stats().mode == Mode::Polling).await;
-    here.shutdown().await.unwrap_err();
-
-    add_user(&cluster.nodes[spared], "allkeys allchannels allcommands");
     until_delivered(&here).await;
-    for node in &cluster.nodes {
-        assert_eq!(keys(node, "shop:*"), [""; 0]);
-    }
+    assert_eq!(there.scope(shops(db, rows)).await, Ok(db.rows(rows)));
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use cache_runtime::{Cache, Mode};
-use cache_tests::deployment::Cluster;
+use cache_tests::deployment::{Cluster, RECORD};
 use cache_tests::shops::{ids, shop, shops};
 use cache_tests::{Db, Logs, connected, eventually, in_own_process, patient, soon};
 
@@ -46,7 +46,8 @@ async fn follows_under_load(fail: impl FnOnce(&mut Cluster, usize)) {
         until_cached(cache, orphans).await;
     }
     println!("followed in {:?}", promoted.elapsed());
-    println!("{:?}", traffic.stop().await);
+    let report = traffic.stop().await;
+    assert_eq!(report.stale_reads, 0, "{report:?}");
     for cache in &caches {
         until_delivered(cache).await;
     }
@@ -89,12 +90,17 @@ fn a_dead_node_costs_only_its_own_keys_and_few_log_events() {
         until_cached(&cache, kept).await;
         let (logs, began) = (Logs::capture(), Instant::now());
         cluster.nodes[VICTIM].kill();
+        // Any loss of a connection makes every read skip the cache for a moment.
+        for &id in lost {
+            cache.scope(shop(db, id)).await.unwrap();
+        }
+        until_cached(&cache, kept).await;
 
         for &id in lost.iter().cycle().take(200) {
             assert_eq!(cache.scope(shop(db, id)).await, Ok(db.row(id)));
             cache.scope(shops(db, kept)).await.unwrap();
             assert_eq!(db.queries().last().unwrap(), &[id]);
-            assert_eq!(cache.stats().mode, Mode::Polling);
+            assert_eq!(cache.stats().mode, Mode::Tracking);
         }
         cache.evict(format!("shop:{}", kept[0])).await.unwrap();
         cache.evict(format!("shop:{}", lost[0])).await.unwrap_err();
@@ -132,7 +138,7 @@ async fn calls_stop_waiting_for_a_frozen_node_until_it_is_back() {
 async fn a_process_can_start_while_a_node_is_frozen() {
     let cluster = Cluster::start();
     let kept = rows(&cluster, false);
-    assert_ne!(cluster.first_owner("%heartbeat"), VICTIM);
+    assert_ne!(cluster.first_owner(RECORD), VICTIM);
     cluster.nodes[VICTIM].freeze();
     let builder = Cache::builder().timeout(Duration::from_millis(1500));
     until_cached(&builder.cluster(cluster.urls()).unwrap(), kept).await;

@@ -2,7 +2,7 @@
 
 use cache_runtime::Mode;
 use cache_tests::deployment::{Deployment, add_user, as_user};
-use cache_tests::shops::{SHOP, held, shop};
+use cache_tests::shops::{held, shop};
 use cache_tests::{Db, Server, connected, eventually, patient, soon, start, stays_pending};
 
 use crate::tour::{refusal, tour};
@@ -56,10 +56,7 @@ async fn works_by_polling(name: &str) {
     assert_eq!(soon(waiting).await, loading.await);
     here.scope(shop(db, 1)).await.unwrap();
     assert_eq!(db.loads.count(), 1);
-
-    let stats = here.stats();
-    assert_eq!((stats.mode, stats.local_bytes), (Mode::Polling, 0));
-    assert_eq!(stats.template(SHOP).local_hits, 0);
+    assert_eq!(here.stats().mode, Mode::Polling);
 }
 
 #[tokio::test]

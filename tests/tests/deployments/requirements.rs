@@ -90,14 +90,11 @@ async fn a_server_that_is_already_full_gives_hits() {
 }
 
 #[tokio::test]
-async fn a_hit_without_tracking_is_one_command() {
+async fn a_hit_without_a_copy_is_one_command() {
     for name in ["plain", "no-resp3", "cluster"] {
         let (deployment, db) = (Deployment::start(name), Db::leaked());
         let cache = connected(deployment.cache(patient().prefix("one:"))).await;
-        let call = async || match name {
-            "plain" => cache.scope(remote_shop(db, 1)).await,
-            _ => cache.scope(shop(db, 1)).await,
-        };
+        let call = || cache.scope(remote_shop(db, 1));
         call().await.unwrap();
         assert_eq!(stored(&cache, 1).await, db.row(1));
         let monitors: Vec<_> = deployment.servers().iter().map(Server::monitor).collect();

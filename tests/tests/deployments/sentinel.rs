@@ -59,7 +59,8 @@ async fn follows_under_load(fail: impl FnOnce(&mut Group)) {
         until_on(&group.replica, cache).await;
     }
     println!("named after {:?}, followed in {:?}", named - failed, named.elapsed());
-    println!("{:?}", traffic.stop().await);
+    let report = traffic.stop().await;
+    assert_eq!(report.stale_reads, 0, "{report:?}");
     for cache in &caches {
         until_delivered(cache).await;
     }

@@ -2,5 +2,6 @@
 
 mod crashes;
 mod history;
+mod holders;
 mod stampede;
 mod worker;

@@ -10,7 +10,10 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-pub const ROWS: usize = 32;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+pub const PROCESSES: usize = 3;
+pub const ROWS: usize = 96;
 
 /// The ways in which a row is cached, each under a key of its own.
 #[derive(Clone, Copy, Debug)]
@@ -29,17 +32,29 @@ impl View {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audience {
     Everyone,
-    /// Redis did not confirm the eviction, so only the writer's process knows of it.
+    /// The writer cannot reach Redis while readers can, so only its process knows of the write.
     ThisProcess,
 }
 
 #[derive(Clone)]
 pub struct Ledger {
     rows: Arc<[Row]>,
-    /// Raised once every kind of disturbance has happened.
     pub may_stop: Arc<Counter>,
-    /// Raised before and after each flush of Redis, so it is odd during one.
-    pub flushes: Arc<Counter>,
+    /// The number of the latest disturbance.
+    pub disturbances: Arc<Counter>,
+    /// Odd while Redis may be losing marks.
+    pub losses: Arc<Counter>,
+    /// Raised to ask the processes to say when they are caching again.
+    pub roll_calls: Arc<Counter>,
+    pub processes: Arc<[Process; PROCESSES]>,
+}
+
+pub struct Process {
+    pub operations: Counter,
+    /// The latest roll call since which it has emptied its queue and had hits.
+    pub recovered: Counter,
+    /// Odd during an outage that it shares with the readers, which excuses none of its writes.
+    pub shared_outages: Counter,
 }
 
 struct Row {
@@ -57,6 +72,10 @@ struct Floor {
 
 impl Ledger {
     pub fn open(directory: &Path) -> Self {
+        // The default on macOS is too low for a file per number.
+        let limit = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: limit.current.max(Some(1024)), ..limit })
+            .unwrap();
         let counter = |name: &str| Counter::open(&directory.join(name));
         let row = |id| {
             let name = format!("row-{id}");
@@ -71,10 +90,18 @@ impl Ledger {
                 }),
             }
         };
+        let process = |index| Process {
+            operations: counter(&format!("operations-{index}")),
+            recovered: counter(&format!("recovered-{index}")),
+            shared_outages: counter(&format!("outages-{index}")),
+        };
         Self {
             rows: (0..ROWS).map(row).collect(),
             may_stop: Arc::new(counter("may-stop")),
-            flushes: Arc::new(counter("flushes")),
+            disturbances: Arc::new(counter("disturbances")),
+            losses: Arc::new(counter("losses")),
+            roll_calls: Arc::new(counter("roll-calls")),
+            processes: Arc::new(std::array::from_fn(process)),
         }
     }
 
@@ -123,5 +150,12 @@ impl Counter {
 
     pub fn raise_to(&self, value: u64) {
         self.0.write_all_at(&[0], value - 1).unwrap();
+    }
+
+    /// Only for a counter that one task raises.
+    pub fn add(&self, amount: u64) -> u64 {
+        let value = self.get() + amount;
+        self.raise_to(value);
+        value
     }
 }

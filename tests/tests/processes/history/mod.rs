@@ -1,64 +1,80 @@
 //! Random histories, with every read checked against the promise of no stale read after a write.
 //!
-//! Several processes read and write a few rows through one Redis, while they and their links are
-//! disturbed. A write that has returned raises its row's floor. A read notes the floor before it
-//! begins and must not return an older version. `HISTORY_OPERATIONS` sets the length of a run, and
-//! `HISTORY_SEED` its choices; the interleaving is the scheduler's.
+//! Several processes read and write a few rows through one Redis, while they, their links and the
+//! servers are disturbed. A write that has returned raises its row's floor. A read notes the floor before it
+//! begins and must not return an older version.
+//!
+//! Two limits are excused, each for its own rows. A write whose process alone is cut off counts for
+//! the others once its queue is delivered. A commit after its write has ended counts only if the
+//! mark was still there.
+//!
+//! `HISTORY_OPERATIONS` sets the length of a run, and `HISTORY_SEED` its choices; the interleaving is
+//! the scheduler's.
 
 mod calls;
 mod client;
 mod disturbance;
 mod ledger;
 
+use std::collections::BTreeMap;
 use std::env;
+use std::future::pending;
 use std::mem::ManuallyDrop;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use cache_runtime::{Builder, Cache};
-use cache_tests::{Child, PATIENCE, Parent, Proxy, Server, connected, start};
+use cache_runtime::{Builder, Cache, Mode};
+use cache_tests::deployment::{Address, Topology};
+use cache_tests::shops::SHOP;
+use cache_tests::{Child, PATIENCE, Parent, connected, newly_cached, on_each, start};
+use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
+use tokio::time::sleep;
 
-use self::client::Client;
-use self::disturbance::{Disturbance, Victim};
-use self::ledger::Ledger;
+use self::client::{Client, IS_UNCACHED, OPERATIONS};
+use self::disturbance::{Disturbance, Fleet};
+use self::ledger::{Ledger, PROCESSES};
 
-const PROCESSES: usize = 3;
+const SHORT_RUN: u64 = 10_000;
 const CLIENTS_PER_PROCESS: u64 = 32;
 const LOCK_TTL: Duration = Duration::from_millis(200);
 const DEFAULT_LOCK_TTL: Duration = Duration::from_secs(3);
 const FAULT_TIMEOUT: Duration = Duration::from_millis(100);
-/// How long the parent listens for each report between two rounds of disturbances.
 const POLL: Duration = Duration::from_millis(20);
 
 #[tokio::test]
 async fn no_read_is_stale() {
-    let report = check(Conditions::Delays).await;
-    assert_eq!(report.unconfirmed_writes, 0);
+    let report = check("server", Conditions::Delays).await;
+    assert_eq!(report.cut_off_writes, 0);
 }
 
 #[tokio::test]
 async fn no_read_is_stale_under_faults() {
-    check(Conditions::Faults).await;
+    check("server", Conditions::Faults).await;
 }
 
-#[tokio::test]
-async fn no_read_is_stale_at_default_settings() {
-    check(Conditions::Defaults).await;
+on_each! {
+    no_read_is_stale_at_default_settings: server, sentinel, cluster;
+}
+
+async fn no_read_is_stale_at_default_settings(topology: &str) {
+    check(topology, Conditions::Defaults).await;
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Conditions {
     /// Things are only late, and nothing times out.
     Delays,
-    /// With short timeouts, so that many faults fit into a run.
+    /// Faults of the links, with timeouts so short that each is noticed.
     Faults,
-    /// The same faults.
+    /// Those, and all that can happen to the servers.
     Defaults,
 }
 
@@ -75,18 +91,26 @@ impl Conditions {
         if self == Self::Defaults { DEFAULT_LOCK_TTL } else { LOCK_TTL }
     }
 
-    fn faults(self) -> &'static [Disturbance] {
-        if self == Self::Delays { &[] } else { Disturbance::FAULTS }
+    /// A short run leaves to the single server what is not particular to Sentinel or Cluster.
+    fn disturbances(self, topology: &str, is_soak: bool) -> Vec<Disturbance> {
+        let is_whole = is_soak || topology == "server";
+        let kinds = [
+            (Disturbance::DELAYS, true),
+            (Disturbance::FAULTS, self != Self::Delays && is_whole),
+            (Disturbance::OUTAGES, self == Self::Defaults && is_whole),
+            (Disturbance::FAILOVERS, topology != "server"),
+            (&[Disturbance::SlotMove], topology == "cluster"),
+        ];
+        kinds.iter().filter(|(_, applies)| *applies).flat_map(|(kind, _)| kind.to_vec()).collect()
     }
 }
 
 #[derive(Serialize, Deserialize)]
 struct Plan {
-    url: String,
+    address: Address,
     ledger: PathBuf,
     conditions: Conditions,
-    threads: usize,
-    operations_per_client: u64,
+    index: usize,
     seed: u64,
 }
 
@@ -98,11 +122,20 @@ struct Report {
     redis_hits: u64,
     stale_hits: u64,
     confirmed_writes: u64,
-    /// Excused in other processes: Redis may never have got the eviction.
-    unconfirmed_writes: u64,
+    /// Not confirmed, and not excused: the readers could not reach Redis either.
+    writes_in_outages: u64,
+    /// Excused in other processes until they are delivered.
+    cut_off_writes: u64,
     /// Excused until their write returns: the mark may have lapsed or been lost before the commit.
     unmarked_commits: u64,
-    violations: Vec<String>,
+    violations: Vec<Violation>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Violation {
+    /// How many had begun by then.
+    disturbance: u64,
+    read: String,
 }
 
 impl Report {
@@ -113,7 +146,8 @@ impl Report {
         self.redis_hits += other.redis_hits;
         self.stale_hits += other.stale_hits;
         self.confirmed_writes += other.confirmed_writes;
-        self.unconfirmed_writes += other.unconfirmed_writes;
+        self.writes_in_outages += other.writes_in_outages;
+        self.cut_off_writes += other.cut_off_writes;
         self.unmarked_commits += other.unmarked_commits;
         self.violations.extend(other.violations);
         self
@@ -124,57 +158,57 @@ fn setting(variable: &str, default: u64) -> u64 {
     env::var(variable).map_or(default, |text| text.parse().expect(variable))
 }
 
-async fn check(conditions: Conditions) -> Report {
+async fn check(topology: &str, conditions: Conditions) -> Report {
     if let Some(parent) = Parent::of_this_process() {
         serve(parent).await;
     }
-    let (operations, seed) = (setting("HISTORY_OPERATIONS", 20_000), setting("HISTORY_SEED", 1));
-    let mut random = SmallRng::seed_from_u64(seed);
-    let (server, directory) = (Server::start(), TempDir::new().unwrap());
-    let ledger = Ledger::open(directory.path());
-    let links = [(); PROCESSES].map(|()| Proxy::to(server.port()));
-    let mut processes = [(); PROCESSES].map(|()| Child::spawn());
-    for (index, (process, link)) in processes.iter_mut().zip(&links).enumerate() {
-        let plan = Plan {
-            url: link.url(),
-            ledger: directory.path().to_owned(),
-            conditions,
-            threads: 1 + index % 2,
-            operations_per_client: operations.div_ceil(PROCESSES as u64 * CLIENTS_PER_PROCESS),
-            seed: random.random(),
-        };
-        process.send(&plan).await;
+    let (operations, seed) = (setting("HISTORY_OPERATIONS", SHORT_RUN), setting("HISTORY_SEED", 1));
+    let mut disturbances = conditions.disturbances(topology, operations > SHORT_RUN);
+    let (topology, directory) = (Topology::start(topology), TempDir::new().unwrap());
+    let mut fleet = Fleet {
+        processes: [(); PROCESSES].map(|()| Child::spawn()),
+        links: [(); PROCESSES].map(|()| topology.links()),
+        topology,
+        ledger: Ledger::open(directory.path()),
+        random: SmallRng::seed_from_u64(seed),
+    };
+    for (index, (process, links)) in fleet.processes.iter_mut().zip(&fleet.links).enumerate() {
+        let (address, ledger) = (links.address.clone(), directory.path().to_owned());
+        let seed = fleet.random.random();
+        process.send(&Plan { address, ledger, conditions, index, seed }).await;
     }
-    join_all(processes.iter_mut().map(Child::receive::<()>)).await;
+    fleet.await_recovery().await;
 
-    let began = Instant::now();
-    let mut disturbances = [Disturbance::DELAYS, conditions.faults()].concat();
-    let mut reports: [Option<Report>; PROCESSES] = Default::default();
-    while reports.iter().any(Option::is_none) {
-        disturbances.shuffle(&mut random);
-        for disturbance in &disturbances {
-            let index = random.random_range(0..PROCESSES);
-            let victim = Victim {
-                process: &processes[index],
-                link: &links[index],
-                server: &server,
-                ledger: &ledger,
-            };
-            disturbance.inflict(&victim, &mut random).await;
+    let (began, mut inflicted) = (Instant::now(), Vec::new());
+    while inflicted.len() < disturbances.len() || fleet.operations() < operations {
+        let place = inflicted.len() % disturbances.len();
+        if place == 0 {
+            disturbances.shuffle(&mut fleet.random);
         }
-        ledger.may_stop.raise_to(1);
-        for (process, report) in processes.iter_mut().zip(&mut reports) {
-            if let Ok(sent) = tokio::time::timeout(POLL, process.receive_whenever()).await {
-                *report = Some(sent);
-            }
-        }
+        inflicted.push(disturbances[place]);
+        fleet.ledger.disturbances.add(1);
+        println!("{:.1?}: {:?}", began.elapsed(), disturbances[place]);
+        fleet.inflict(disturbances[place]).await;
     }
+    fleet.ledger.may_stop.add(1);
 
-    let mut report = reports.into_iter().flatten().fold(Report::default(), Report::merge);
-    let violations = report.violations.len();
-    report.violations.truncate(10);
-    println!("seed {seed}, {:.1?}: {report:#?}", began.elapsed());
-    assert_eq!(violations, 0, "stale reads");
+    let reports = join_all(fleet.processes.iter_mut().map(Child::receive::<Report>)).await;
+    let mut report = reports.into_iter().fold(Report::default(), Report::merge);
+    let mut violations = BTreeMap::<_, Vec<_>>::new();
+    for Violation { disturbance, read } in report.violations.drain(..) {
+        violations.entry(usize::try_from(disturbance).unwrap()).or_default().push(read);
+    }
+    let (elapsed, count) = (began.elapsed(), inflicted.len());
+    println!("seed {seed}, {count} disturbances in {elapsed:.1?}: {report:?}");
+    for (&number, reads) in &violations {
+        let latest = &inflicted[number.saturating_sub(2)..number];
+        println!(
+            "{} after {latest:?} ({number}): {:#?}",
+            reads.len(),
+            &reads[..reads.len().min(4)]
+        );
+    }
+    assert!(violations.is_empty(), "stale reads");
     let exercised =
         [report.local_hits, report.redis_hits, report.stale_hits, report.confirmed_writes];
     assert!(!exercised.contains(&0), "the run proves too little");
@@ -184,29 +218,48 @@ async fn check(conditions: Conditions) -> Report {
 /// The life of one of the processes.
 async fn serve(parent: Parent) -> ! {
     let plan: Plan = parent.receive().await;
-    let cache = connected(plan.conditions.builder().redis(&plan.url).unwrap()).await;
+    let cache = connected(plan.address.cache(plan.conditions.builder())).await;
     let ledger = Ledger::open(&plan.ledger);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(1 + plan.index % 2).enable_all();
     // A panic must not drop a runtime inside this one.
-    let runtime =
-        ManuallyDrop::new(builder.worker_threads(plan.threads).enable_all().build().unwrap());
-    parent.send(&());
+    let runtime = ManuallyDrop::new(builder.build().unwrap());
 
-    let clients = (0..CLIENTS_PER_PROCESS).map(|index| {
-        let client = Client::new(cache.clone(), ledger.clone(), plan.conditions, plan.seed ^ index);
+    let clients = (0..CLIENTS_PER_PROCESS).map(|client| {
+        let seed = plan.seed ^ client;
+        let client = Client::new(cache.clone(), ledger.clone(), plan.conditions, plan.index, seed);
         let _on_that_runtime = runtime.enter();
-        start(&cache, client.run(plan.operations_per_client))
+        start(&cache, client.run())
     });
-    let reports = join_all(clients).await;
+    let reports = tokio::select! {
+        reports = clients.collect::<FuturesUnordered<_>>().collect::<Vec<_>>() => reports,
+        never = answer_roll_calls(&cache, &ledger, plan.index) => never,
+        () = parent.receive() => unreachable!("the parent only ends"),
+    };
     let mut report = reports.into_iter().fold(Report::default(), Report::merge);
-    for counts in cache.stats().templates.values() {
+    let mut templates = cache.stats().templates;
+    templates.remove(SHOP);
+    for counts in templates.values() {
         report.local_hits += counts.local_hits;
         report.redis_hits += counts.redis_hits;
         report.stale_hits += counts.stale_hits;
     }
     parent.send(&report);
-    // Stays alive, since the parent may still signal this process.
+    pending().await
+}
+
+async fn answer_roll_calls(cache: &Cache, ledger: &Ledger, index: usize) -> ! {
+    let process = &ledger.processes[index];
     loop {
-        parent.receive::<()>().await;
+        sleep(POLL).await;
+        process.operations.raise_to(OPERATIONS.load(Ordering::Relaxed).max(1));
+        IS_UNCACHED.store(cache.stats().mode == Mode::Unavailable, Ordering::Relaxed);
+        let call = ledger.roll_calls.get();
+        if call > process.recovered.get()
+            && newly_cached(cache).await.is_some()
+            && cache.stats().queued_evictions == 0
+        {
+            process.recovered.raise_to(call);
+        }
     }
 }
