@@ -1,6 +1,7 @@
 //! The HTTP test that both web apps pass. One process writes and another reads.
 
 #![allow(clippy::missing_panics_doc, reason = "a test fails by panicking")]
+#![allow(clippy::must_use_candidate, reason = "a request is also sent for its effect")]
 
 mod app;
 mod storefront;
@@ -8,7 +9,7 @@ mod storefront;
 use cache_tests::Server;
 use serde_json::json;
 
-use crate::app::App;
+pub use crate::app::App;
 pub use crate::storefront::storefront;
 
 const SHOP: &str = "shop:<id>";

@@ -93,11 +93,12 @@ async fn a_batch_reads_values_of_any_size_without_a_load() {
 /// Lua takes 2 ms for each megabyte that it is handed.
 #[tokio::test]
 async fn a_refresh_does_not_read_a_large_value_in_a_script() {
-    let Linked { db, direct, server, .. } = &Linked::start().await;
-    direct.scope(front_page(db)).await;
+    // Without a lease, whose renewals use GETEX too.
+    let Linked { db, proxied, server, .. } = &Linked::with(Cache::builder().local_bytes(0)).await;
+    proxied.scope(front_page(db)).await;
     outlive_short().await;
     server.reset_commands();
-    direct.scope(front_page(db)).await;
+    proxied.scope(front_page(db)).await;
     assert_eq!(db.loads.count(), 2);
     assert_eq!(server.commands().get("getex"), None);
 }

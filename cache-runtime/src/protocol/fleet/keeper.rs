@@ -187,7 +187,7 @@ impl Keeper {
                 self.rounds.add(&Names::from_iter([Name::Departure(lease)]), oneshot::channel().0);
             }
             turn = Turn::At(now);
-        } else if self.renewal_due(now).is_some() {
+        } else if self.renewal_due(now).is_some_and(|due| due < now + LEASE / 2) {
             renewal = Some(self.holder.renew(now));
             update.lease = renewal.map(|renewal| renewal.lease);
         }
