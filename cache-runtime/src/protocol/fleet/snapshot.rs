@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
@@ -11,6 +12,9 @@ use crate::format::generations::Generations;
 use crate::format::stamp::{Kind, Stamp};
 use crate::local::Local;
 use crate::store::{Listener, RecordUpdate};
+
+/// Twice the time that a cluster takes, by default, to replace a node.
+const LONGEST_FAILOVER: Duration = Duration::from_secs(30);
 
 pub(super) struct Snapshot {
     latest: RwLock<Option<Latest>>,
@@ -52,10 +56,12 @@ impl Snapshot {
     }
 
     /// Whether they were current when the record went out of reach. On a cluster the other nodes can
-    /// then go on, as nobody can change the generations meanwhile.
+    /// then go on, as nobody can change the generations while their node is down. But this process
+    /// cannot tell that from its own link to the node being down, so it goes on only for a while.
     pub(super) fn were_current_until_outage(&self) -> bool {
         let outage_began = self.local.lease.outage_began().unwrap_or_else(Instant::now);
         !self.is_outdated.load(Ordering::Acquire)
+            && outage_began.elapsed() < LONGEST_FAILOVER
             && self.unheard_since.lock().is_none_or(|since| since + SAME_OUTAGE > outage_began)
     }
 
