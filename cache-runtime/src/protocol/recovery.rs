@@ -97,10 +97,9 @@ impl Recovery {
                     }
                     Ok(None) | Err(_) => {}
                 }
-                trust.end_first_attempt();
+                trust.release_waiters();
                 _ = timeout(RETRY, trust.doubt_after(doubt)).await;
             }
-            trust.end_first_attempt();
         }
     }
 

@@ -21,8 +21,10 @@ pub(crate) struct Trust {
 struct State {
     latest: Doubt,
     is_settled: bool,
-    /// Steps that were sent from then on are believed. `None` until the first attempt to settle.
+    /// Steps that were sent from then on are believed.
     from: Option<Instant>,
+    /// The doubt follows trouble, or could not be settled at once. So calls do not wait for it.
+    may_last: bool,
 }
 
 /// The default one is earlier than any that is raised.
@@ -31,6 +33,12 @@ pub(crate) struct Doubt {
     number: u64,
     /// `None` for a new connection that follows no trouble.
     pub(crate) trouble_began: Option<Instant>,
+}
+
+impl State {
+    fn is_settling(&self) -> bool {
+        !(self.is_settled || self.may_last)
+    }
 }
 
 impl Trust {
@@ -45,7 +53,8 @@ impl Trust {
     }
 
     pub(crate) fn doubt(&self, trouble_began: Option<Instant>) {
-        self.change(|State { latest, is_settled, .. }| {
+        self.change(|State { latest, is_settled, may_last, .. }| {
+            *may_last = trouble_began.is_some() || *may_last && !*is_settled;
             let earlier = latest.trouble_began.filter(|_| !*is_settled);
             let trouble_began = earlier.into_iter().chain(trouble_began).min();
             (*latest, *is_settled) = (Doubt { number: latest.number + 1, trouble_began }, false);
@@ -74,17 +83,18 @@ impl Trust {
         })
     }
 
-    /// A doubt cannot be settled now, so calls need not wait for that.
-    pub(crate) fn end_first_attempt(&self) {
-        self.change(|state| _ = state.from.get_or_insert_with(Instant::now));
+    /// The doubt cannot be settled now.
+    pub(crate) fn release_waiters(&self) {
+        self.change(|state| state.may_last = true);
     }
 
-    pub(crate) fn has_had_first_attempt(&self) -> bool {
-        self.state.read().from.is_some()
+    /// Whether there is a doubt that a few round trips should settle, as after the first connection.
+    pub(crate) fn is_settling(&self) -> bool {
+        self.state.read().is_settling()
     }
 
-    pub(crate) async fn first_attempt(&self) {
-        self.until(|state| state.from.is_some()).await;
+    pub(crate) async fn settling(&self) {
+        self.until(|state| !state.is_settling()).await;
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {

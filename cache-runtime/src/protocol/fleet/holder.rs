@@ -108,8 +108,7 @@ impl Holder {
             self.last_used = Some(now);
         }
         let round_trip = self.round_trip.min(LEASE);
-        let length =
-            if now < self.short_until { LEASE.min(SHORT_LEASE + round_trip) } else { LEASE };
+        let length = if now < self.short_until { self.short_lease() } else { LEASE };
         self.renew_at =
             now + length.saturating_sub(RENEWAL_MARGIN + 2 * round_trip).max(length / 3);
         self.listed_until = now + LONGEST;
@@ -202,6 +201,11 @@ impl Holder {
         })
     }
 
+    /// Whether it has been late again and again, and yet still holds a lease that could delay writers.
+    pub(super) fn holds_too_long(&self, now: Instant) -> bool {
+        now < self.short_until && self.local.lease.until() > now + self.short_lease()
+    }
+
     pub(super) fn notices_due(&self) -> Option<Instant> {
         self.grants.front().map(|grant| grant.due)
     }
@@ -230,6 +234,10 @@ impl Holder {
             self.stop_serving(now);
         }
         self.local.all_changed();
+    }
+
+    fn short_lease(&self) -> Duration {
+        LEASE.min(SHORT_LEASE.saturating_add(self.round_trip))
     }
 
     fn use_grants(&mut self) {

@@ -167,7 +167,7 @@ impl Keeper {
             Turn::Unpublished => now,
         });
         let renewal = self.renewal_due(now).filter(|_| self.failing_since.is_none());
-        let reader = (!self.readers.is_empty()).then_some(now);
+        let reader = (self.is_leaving || !self.readers.is_empty()).then_some(now);
         [post, renewal, reader, self.sync_at].into_iter().flatten().min()
     }
 
@@ -296,6 +296,7 @@ impl Keeper {
         let continuity = self.holder.apply(notice, is_own);
         if !is_own && let Some(answer) = self.holder.answer(notice) {
             self.bus.send(notice.writer, answer.to_bytes());
+            self.is_leaving |= self.holder.holds_too_long(now);
         }
         for name in notice.names.iter() {
             if let Name::Departure(lease) = name {

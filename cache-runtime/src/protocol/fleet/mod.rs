@@ -226,15 +226,16 @@ impl Fleet {
         }
     }
 
-    /// Fails while reads skip the cache after an outage. Only the first calls wait.
+    /// Fails while reads skip the cache after an outage. It waits only for a new connection that
+    /// follows no trouble.
     pub(crate) async fn await_trust(&self) -> Result<(), StoreError> {
         if self.trusts(Instant::now()) {
             return Ok(());
         }
         if let Some(Others { bus, .. }) = &self.others
-            && !bus.trust().has_had_first_attempt()
+            && bus.trust().is_settling()
         {
-            _ = Box::pin(tokio::time::timeout(self.timeout, bus.trust().first_attempt())).await;
+            _ = Box::pin(tokio::time::timeout(self.timeout, bus.trust().settling())).await;
         }
         self.trusts(Instant::now()).then_some(()).ok_or_else(paused)
     }
