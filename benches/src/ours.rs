@@ -7,7 +7,7 @@ use cache_runtime::{Cache, cached, evict};
 use futures_util::future::BoxFuture;
 use peers::{
     Change, Commit, Contender, Counter, Database, Id, Keys, Local, Reader, RolledBack, Row, Search,
-    Setup, Shape, TTL, Topology, Version, Written,
+    Setup, Shape, ShopId, TTL, Topology, Version, Written,
 };
 
 use crate::support::SERVICE;
@@ -96,6 +96,7 @@ fn calls_for(setup: &Setup) -> Result<Calls> {
     Ok(match (setup.shape, setup.keys, local) {
         (Shape::Row, Keys::Integer, true) => calls!(shop),
         (Shape::Row, Keys::Integer, false) => calls!(remote_shop),
+        (Shape::Row, Keys::Newtype, true) => calls!(shop_by_id, ShopId),
         (Shape::Row, Keys::Text, true) => calls!(shop_named, Keys::text),
         (Shape::Row, Keys::Compound, true) => calls!(best_match, Keys::search),
         (Shape::SharedRow, Keys::Integer, true) => calls!(shared_shop),
@@ -123,6 +124,11 @@ async fn shop(db: &Database, id: Id) -> Row {
 #[cached(key = "item:<id>", shared, ttl = TTL, local = false)]
 async fn remote_shop(db: &Database, id: Id) -> Row {
     db.load(id).await
+}
+
+#[cached(key = "typed:<id>", ttl = TTL)]
+async fn shop_by_id(db: &Database, id: ShopId) -> Row {
+    db.load(id.0).await
 }
 
 #[cached(key = "named:<name>", ttl = TTL)]

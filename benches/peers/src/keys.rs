@@ -14,9 +14,14 @@ pub(crate) type Key = ArrayString<96>;
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Keys {
     Integer,
+    Newtype,
     Text,
     Compound,
 }
+
+/// The argument for [`Keys::Newtype`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct ShopId(pub Id);
 
 /// The argument for [`Keys::Compound`].
 #[derive(Debug, PartialEq, Eq, Hash, Serialize)]
@@ -62,7 +67,7 @@ impl Keys {
     pub(crate) fn render(self, id: Id) -> Key {
         let mut key = Key::new();
         match self {
-            Self::Integer => write!(key, "shop:{id}"),
+            Self::Integer | Self::Newtype => write!(key, "shop:{id}"),
             Self::Text => write!(key, "shop:{}", Self::text(id)),
             Self::Compound => {
                 let Search { city, category, open_now, page } = Self::search(id);

@@ -15,7 +15,7 @@ use futures_util::future::BoxFuture;
 
 pub use contenders::{connect, connect_mget};
 pub use database::{Change, Commit, Database, RolledBack, Version, clock};
-pub use keys::{Id, Keys, Search};
+pub use keys::{Id, Keys, Search, ShopId};
 pub use name::Name;
 pub use setup::{Limit, Local, Queries, Setup, Shape, TTL, Topology};
 pub use values::{Counter, Row, Value};

@@ -42,6 +42,7 @@ async fn values(bench: &Bench, size: &str, shape: Shape, keys: Id) -> Result<Vec
 
 pub async fn keys(bench: &Bench) -> Result<Vec<Line>> {
     let kinds = [
+        ("newtype key: warm hit", Keys::Newtype),
         ("string key: warm hit", Keys::Text),
         ("struct of four fields as key: warm hit", Keys::Compound),
     ];

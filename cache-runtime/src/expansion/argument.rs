@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use serde::Serialize;
 
 use super::levels::levels;
-use crate::format::key::{Unserialized, Views};
+use crate::format::key::Unserialized;
 
 levels! {
     /// Names the type of a placeholder.
@@ -33,19 +33,22 @@ impl<T: Scalar + ?Sized> Argument<T> {
 
 impl<T: Serialize + Hash + Debug + ?Sized> IfBoth<T> {
     pub fn unserialized(&self, value: &T) -> Unserialized {
-        Unserialized::of(value, |views: Views| views.hash(value).debug(value))
+        Unserialized::of(value, |views| {
+            views.hash(value);
+            views.debug(value);
+        })
     }
 }
 
 impl<T: Serialize + Hash + ?Sized> IfHash<T> {
     pub fn unserialized(&self, value: &T) -> Unserialized {
-        Unserialized::of(value, |views: Views| views.hash(value))
+        Unserialized::of(value, |views| views.hash(value))
     }
 }
 
 impl<T: Serialize + Debug + ?Sized> IfDebug<T> {
     pub fn unserialized(&self, value: &T) -> Unserialized {
-        Unserialized::of(value, |views: Views| views.debug(value))
+        Unserialized::of(value, |views| views.debug(value))
     }
 }
 

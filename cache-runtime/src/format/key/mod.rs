@@ -29,7 +29,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use serde::Serialize;
-use smallvec::SmallVec;
+use tinyvec::TinyVec;
 
 use canonical::ByteForm;
 use declaration::STRING_SITE;
@@ -40,7 +40,6 @@ pub(crate) use pattern::Pattern;
 use plain::{Plain, Tuples};
 use spellings::Respelling;
 pub use unserialized::Unserialized;
-pub(crate) use unserialized::Views;
 
 use crate::format::codec::Stop;
 
@@ -50,7 +49,8 @@ const MAX_PART_BYTES: usize = 128;
 /// How deep a placeholder may nest. Every collection, struct, variant, newtype and `Some` counts.
 const MAX_DEPTH: usize = 64;
 
-type Text = SmallVec<[u8; 96]>;
+/// Not a `SmallVec`, whose every append costs three calls that are never inlined.
+type Text = TinyVec<[u8; 96]>;
 
 /// A cache key, without the cache's prefix.
 ///
@@ -220,7 +220,7 @@ impl Key {
 }
 
 fn hash_text(hash: &blake3::Hash) -> Text {
-    let mut text = Text::from_slice(b"%#");
+    let mut text = Text::from(&b"%#"[..]);
     // `to_hex` checks each digit, which makes a hit a tenth slower.
     let digits = hash.as_bytes().map(|byte| hex(byte, b"0123456789abcdef"));
     text.extend_from_slice(digits.as_flattened());
@@ -247,7 +247,7 @@ impl fmt::Debug for Key {
 
 impl From<&str> for Key {
     fn from(text: &str) -> Self {
-        Self { text: Text::from_slice(text.as_bytes()), origin: Origin::String, ..Self::default() }
+        Self { text: text.as_bytes().into(), origin: Origin::String, ..Self::default() }
     }
 }
 

@@ -11,6 +11,7 @@ use std::hash::{Hash, Hasher};
 
 use serde::Serialize;
 use smallvec::SmallVec;
+use tinyvec::TinyVec;
 
 use super::plain::{Plain, Tuples};
 use super::{Key, Text, canonical, hex};
@@ -39,13 +40,14 @@ impl Unserialized {
     pub(crate) const NOTHING: Self = Self(0);
 
     /// `ShopId(7)` has nothing beyond `7`, so the two share an entry.
-    pub(crate) fn of<T: Serialize + ?Sized>(value: &T, look: impl FnOnce(Views) -> Views) -> Self {
+    pub(crate) fn of<T: Serialize + ?Sized>(value: &T, look: impl FnOnce(&mut Views)) -> Self {
         let Some((options, name)) = own_name_unless_faithful(type_name::<T>()) else {
             return Self::NOTHING;
         };
-        let views = look(Views::default());
+        let mut views = Views::default();
+        look(&mut views);
         let is_variant = || canonical::is_variant(value);
-        let is_explained = plain(value).is_some_and(|text| {
+        let is_explained = with_plain(value, |text| {
             views.is_explained_by(&Printed { text, options, name, is_variant: &is_variant })
         });
         if is_explained { Self::NOTHING } else { views.digest() }
@@ -60,15 +62,13 @@ pub(crate) struct Views {
 }
 
 impl Views {
-    pub(crate) fn hash<T: Hash + ?Sized>(mut self, value: &T) -> Self {
+    pub(crate) fn hash<T: Hash + ?Sized>(&mut self, value: &T) {
         value.hash(self.hashed.insert(Hashed::default()));
-        self
     }
 
-    pub(crate) fn debug<T: Debug + ?Sized>(mut self, value: &T) -> Self {
+    pub(crate) fn debug<T: Debug + ?Sized>(&mut self, value: &T) {
         // What a failing `Debug` has written until then still tells values apart.
         let _ = write!(self.shown.insert(Shown::default()), "{value:?}");
-        self
     }
 
     fn is_explained_by(&self, printed: &Printed<'_>) -> bool {
@@ -77,14 +77,14 @@ impl Views {
     }
 
     /// BLAKE3, since what `Serialize` masks may be a secret, and the digest goes to Redis.
-    fn digest(self) -> Unserialized {
-        let Hashed { discriminants, bytes } = self.hashed.unwrap_or_default();
+    fn digest(&mut self) -> Unserialized {
+        let Hashed { discriminants, bytes } = self.hashed.get_or_insert_default();
         let mut input = Vec::with_capacity(256);
-        for part in [&discriminants[..], &bytes] {
+        for part in [&discriminants[..], bytes] {
             input.extend((part.len() as u64).to_le_bytes());
             input.extend_from_slice(part);
         }
-        sort_braces(&self.shown.unwrap_or_default().0, &mut input);
+        sort_braces(&self.shown.get_or_insert_default().0, &mut input);
         let mut digest = [0; 8];
         digest.copy_from_slice(&blake3::hash(&input).as_bytes()[..8]);
         Unserialized(u64::from_le_bytes(digest))
@@ -95,11 +95,12 @@ impl Views {
 #[derive(Default)]
 struct Hashed {
     /// Eight bytes for each enum.
-    discriminants: SmallVec<[u8; 16]>,
+    discriminants: TinyVec<[u8; 16]>,
     bytes: Text,
 }
 
 impl Hasher for Hashed {
+    #[inline]
     fn write(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
     }
@@ -115,7 +116,7 @@ impl Hasher for Hashed {
 
 /// All that a `Debug` has written.
 #[derive(Default)]
-struct Shown(Text);
+struct Shown(TinyVec<[u8; 256]>);
 
 impl Write for Shown {
     fn write_str(&mut self, text: &str) -> fmt::Result {
@@ -126,7 +127,7 @@ impl Write for Shown {
 
 /// A placeholder that reads as itself in the key.
 struct Printed<'a> {
-    text: Text,
+    text: &'a [u8],
     /// How many `Option`s are around its own type.
     options: usize,
     /// Its own type's name, without a path.
@@ -136,7 +137,7 @@ struct Printed<'a> {
 
 impl Printed<'_> {
     fn is<T: Serialize + ?Sized>(&self, scalar: &T) -> bool {
-        plain(scalar).is_some_and(|text| text == self.text)
+        with_plain(scalar, |text| text == self.text)
     }
 
     /// Whether the `Hash` wrote only the number, string, UUID or variant that the text shows.
@@ -150,11 +151,11 @@ impl Printed<'_> {
         if enums > self.options {
             return enums == self.options + 1 && bytes.is_empty() && (self.is_variant)();
         }
-        let string = bytes.strip_suffix(&[0xFF]).and_then(|text| str::from_utf8(text).ok());
+        let string = || bytes.strip_suffix(&[0xFF]).and_then(|text| str::from_utf8(text).ok());
         let uuid = bytes.strip_prefix(&16_usize.to_ne_bytes()).unwrap_or(bytes);
         bytes.is_empty()
             || is_any_of!(i64 i32 u64 u32 i16 u16 i8 u8 i128 u128)
-            || string.is_some_and(|string| self.is(string))
+            || string().is_some_and(|string| self.is(string))
             || (uuid.len() == 16 && self.is_hex_of(uuid))
     }
 
@@ -179,7 +180,7 @@ impl Printed<'_> {
             text.iter().filter(|b| b.is_ascii_alphanumeric()).map(u8::to_ascii_lowercase).collect()
         };
         string.map_or_else(|| self.is(shown), |string| !string.contains('\\') && self.is(string))
-            || (letters(shown.as_bytes()) == letters(&self.text) && (self.is_variant)())
+            || (letters(shown.as_bytes()) == letters(self.text) && (self.is_variant)())
     }
 }
 
@@ -192,10 +193,10 @@ fn inside<'a>(shown: &'a str, name: &str) -> Option<&'a str> {
     }
 }
 
-fn plain<T: Serialize + ?Sized>(value: &T) -> Option<Text> {
+/// Whether the value reads as itself in a key, and that text passes the test.
+fn with_plain<T: Serialize + ?Sized>(value: &T, passes: impl FnOnce(&[u8]) -> bool) -> bool {
     let mut key = Key::default();
-    Plain::new(&mut key, Tuples::Hash).print(value).ok()?;
-    Some(key.text)
+    Plain::new(&mut key, Tuples::Hash).print(value).is_ok() && passes(&key.text)
 }
 
 /// Remembers the last few types, as to read a type's name takes about as long as a whole hit.
@@ -233,7 +234,9 @@ fn own_name(type_name: &str) -> (usize, &str) {
 /// theirs in different orders.
 fn sort_braces(shown: &[u8], out: &mut Vec<u8>) {
     // Every brace closes a struct, so there is nothing to sort.
-    if !shown.windows(2).any(|pair| pair[1] == b'}' && pair[0] != b' ') {
+    let pairs = shown.iter().zip(shown.iter().skip(1));
+    let closes_set = |(&before, &byte): (&u8, &u8)| byte == b'}' && before != b' ';
+    if !pairs.fold(false, |any, pair| any | closes_set(pair)) {
         return out.extend_from_slice(shown);
     }
     // For each bracket that is open, where in `out` its entries start.
@@ -285,7 +288,10 @@ mod tests {
     use super::*;
 
     fn of<T: Serialize + Hash + Debug>(value: &T) -> Unserialized {
-        Unserialized::of(value, |views| views.hash(value).debug(value))
+        Unserialized::of(value, |views| {
+            views.hash(value);
+            views.debug(value);
+        })
     }
 
     fn sorted(shown: &str) -> String {
