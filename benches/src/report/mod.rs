@@ -52,13 +52,17 @@ pub fn repository() -> &'static Path {
     benches.parent().expect("benches is in the repository")
 }
 
-/// Rewrites the sections that have results, and the chart if its section is among them.
+/// Rewrites the sections that have results, and the chart if its section is among them. The page has
+/// no place for the long runs, which are too slow to repeat for every change.
 pub fn publish(results: &[(Section, Line)]) -> Result<()> {
     let path = repository().join("docs/benchmarks.md");
     let mut page = fs::read_to_string(&path)?;
     let machine = describe_machine()?;
     for results in results.chunk_by(|(a, _), (b, _)| a == b) {
         let section = results[0].0;
+        if section == Section::Long {
+            continue;
+        }
         let lines: Vec<&Line> = results.iter().map(|(_, line)| line).collect();
         let text = format!("{}\n\n{machine}", table::render(&lines));
         page = replace_between_markers(&page, section.name(), &text)?;
