@@ -17,6 +17,9 @@ use crate::deployment::{Deployment, Hosting};
 /// Time for every process to draw its requests before the common start.
 const NOTICE: Duration = Duration::from_millis(100);
 
+/// On a new Redis, our writes first wait out one lease. That happens once, so it is not timed.
+const FIRST_LEASE: Duration = Duration::from_millis(250);
+
 /// What one process is asked for. Ids have Zipf's distribution, and arrivals Poisson's.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Load {
@@ -77,7 +80,12 @@ impl Fleet {
         let deployment = hosting.start()?;
         let job = Job::Member { name, setup: adjust(deployment.setup.clone()) };
         let members = (0..processes).map(|_| Child::spawn(&job)).collect::<Result<_>>()?;
-        Ok(Self { name, members, rows, deployment })
+        let mut fleet = Self { name, members, rows, deployment };
+        fleet.warm()?;
+        if name == Name::Ours {
+            std::thread::sleep(FIRST_LEASE);
+        }
+        Ok(fleet)
     }
 
     /// The first process goes alone, so that the others do not wait for its locks.

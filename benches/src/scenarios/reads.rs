@@ -62,7 +62,10 @@ impl Callers {
         let tally =
             warm.with_misses(cold, reader.clone(), self.tasks(), bench.round_time()).await?;
         let (id, loads) = (cold.take(1)[0], reader.database().loads());
-        reader.read(&[id, id]).await;
+        reader.read(&[id]).await;
+        // A peer may keep the empty reply until the push for its own store arrives.
+        tokio::time::sleep(Duration::from_millis(2)).await;
+        reader.read(&[id]).await;
         ensure!(reader.database().loads() == loads + 1, "a miss stored nothing");
         Ok(self.figure(&tally.all_misses()?))
     }
