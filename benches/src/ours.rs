@@ -45,7 +45,10 @@ impl Ours {
     }
 
     pub async fn on(cache: Cache, setup: &Setup, db: Database) -> Result<Arc<Self>> {
-        cache.ready().await?;
+        if let Err(error) = cache.ready().await {
+            eprintln!("cache-runtime was not ready at once: {error}");
+            crate::support::wait::eventually(async || cache.ready().await.is_ok()).await;
+        }
         let installed = cache.install().is_ok();
         let calls = calls_for(setup)?;
         Ok(Arc::new(Self { cache, installed, db, calls }))

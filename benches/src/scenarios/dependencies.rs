@@ -48,7 +48,7 @@ pub async fn dependencies(bench: &Bench) -> Result<Vec<Line>> {
     let ours = Ours::alone(&bench.setup()).await?;
     let warm_hits = warm_hits(bench, &ours, &functions).await?;
 
-    let ids = Vec::from_iter(0..KEYS);
+    let ids = (0..KEYS).collect::<Vec<_>>();
     let in_new_process = async |calls: &Calls| {
         Callers::One.first_reads(Ours::alone(&bench.setup()).await?.calling(*calls), &ids).await
     };

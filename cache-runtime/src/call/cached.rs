@@ -1,15 +1,15 @@
 //! One call of a `#[cached]` function.
 
-use std::borrow::Borrow;
 use std::pin::Pin;
 use std::time::Duration;
 
+use super::driver::{Stage, answer, fail, preparing};
 use super::start::Pending;
 use super::storing::{Lifetime, Storing, restore};
 use super::{Access, Shareable};
 use crate::api::{Bloom, Cache};
 use crate::format::key::Key;
-use crate::protocol::read::{Load, OnExpiry, Prepare, Progress};
+use crate::protocol::read::OnExpiry;
 
 #[must_use]
 pub struct Cached<'a, V> {
@@ -78,16 +78,13 @@ impl<'a, V: Shareable> Cached<'a, V> {
     ///
     /// # Errors
     /// Only the body's.
-    pub async fn run<E>(
+    #[inline]
+    pub fn run<E>(
         &self,
         pending: Pending,
         body: Pin<&mut impl Future<Output = Result<V, E>>>,
-    ) -> Result<V, E> {
-        let load = match Self::answer(pending.advance().await) {
-            Ok(value) => return Ok(value),
-            Err(load) => load,
-        };
-        self.load(load, body).await
+    ) -> impl Future<Output = Result<V, E>> {
+        self.drive(pending.into_stage(), body)
     }
 
     /// # Errors
@@ -98,15 +95,18 @@ impl<'a, V: Shareable> Cached<'a, V> {
         body: Pin<&mut impl Future<Output = Result<V, E>>>,
         stale_if: fn(&E) -> bool,
     ) -> Result<V, E> {
-        let mut load = match Self::answer(pending.advance().await) {
+        let mut load = match answer(pending.advance().await) {
             Ok(value) => return Ok(value),
             Err(None) => return body.await.inspect(|value| self.report_tags(value)),
             Err(Some(load)) => load,
         };
         match load.run(body).await {
-            Ok(value) => Ok(self.fill(load, value).await),
+            Ok(value) => {
+                self.fill(load, &value).await;
+                Ok(value)
+            }
             Err(error) if stale_if(&error) => load.fall_back().await.and_then(restore).ok_or(error),
-            Err(error) => Self::fail(load, error),
+            Err(error) => fail(load, error),
         }
     }
 
@@ -124,7 +124,7 @@ impl<'a, V: Shareable> Cached<'a, V> {
     {
         let mut progress = pending.advance().await;
         let refresh = progress.refresh.take();
-        let load = match Self::answer(progress) {
+        let load = match answer(progress) {
             Ok(value) => {
                 if let Some(refresh) = refresh {
                     let (storing, body) = (self.storing, body());
@@ -135,44 +135,12 @@ impl<'a, V: Shareable> Cached<'a, V> {
             }
             Err(load) => load,
         };
-        self.load(load, std::pin::pin!(body())).await
-    }
-
-    /// The value, or else the load that gives it, or else neither if the call runs uncached.
-    fn answer(Progress { mut found, load, .. }: Progress) -> Result<V, Option<Box<Load>>> {
-        found.pop().and_then(|(_, value)| restore(value)).ok_or(load)
-    }
-
-    /// The error is not held across an await, since it may not be `Send`.
-    async fn load<E>(
-        &self,
-        load: Option<Box<Load>>,
-        body: Pin<&mut impl Future<Output = Result<V, E>>>,
-    ) -> Result<V, E> {
-        let Some(mut load) = load else {
-            return body.await.inspect(|value| self.report_tags(value));
-        };
-        let value = match load.run(body).await {
-            Ok(value) => value,
-            Err(error) => return Self::fail(load, error),
-        };
-        Ok(self.fill(load, value).await)
-    }
-
-    async fn fill(&self, load: Box<Load>, value: V) -> V {
-        self.report_tags(&value);
-        let stored = load.fill(&mut preparing(self.storing, self.tag_parts, &value));
-        stored.await;
-        value
+        let body = std::pin::pin!(body());
+        self.drive(Stage::of_load(load), body).await
     }
 
     pub(super) fn report_tags(&self, value: &V) {
         self.storing.report_tags(value, self.tag_parts);
-    }
-
-    /// An inline refresh that fails gives the old value.
-    fn fail<E>(load: Box<Load>, error: E) -> Result<V, E> {
-        load.fail().and_then(|mut found| restore(found.pop()?.1)).ok_or(error)
     }
 
     pub(super) fn on_expiry(&self) -> OnExpiry {
@@ -182,15 +150,5 @@ impl<'a, V: Shareable> Cached<'a, V> {
             Lifetime { falls_back: true, .. } => OnExpiry::ReloadOrFallBack,
             _ => OnExpiry::Reload,
         }
-    }
-}
-
-fn preparing<V: Shareable>(
-    storing: Storing<V>,
-    tag_parts: impl Borrow<[Key]>,
-    value: impl Borrow<V>,
-) -> impl Prepare {
-    move |_, engine: &_, counters: &_| {
-        storing.prepare(value.borrow(), tag_parts.borrow(), engine, counters)
     }
 }

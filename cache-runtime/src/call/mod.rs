@@ -3,6 +3,7 @@
 mod access;
 mod batch;
 mod cached;
+mod driver;
 mod errors;
 pub(crate) mod estimate;
 mod medium;

@@ -3,6 +3,7 @@
 use std::any::TypeId;
 use std::sync::{Arc, Once};
 
+use super::driver::Stage;
 use super::storing::{Storing, restore};
 use super::{Access, Cached, Shareable};
 use crate::base::error::Error;
@@ -45,9 +46,13 @@ impl Pending {
 
     pub(super) async fn advance(self) -> Progress {
         match self.0 {
-            Some(mut read) => read.advance().await,
+            Some(read) => read.finish().await,
             None => Progress::default(),
         }
+    }
+
+    pub(super) fn into_stage<V>(self) -> Stage<V> {
+        self.0.map_or(Stage::Uncached, |read| Stage::Reading(read.finish()))
     }
 }
 

@@ -114,6 +114,11 @@ impl Counters {
         Timer { counters: self, timed, began: Instant::now() }
     }
 
+    pub(crate) fn add_time(&self, timed: Timed, began: Instant) {
+        let micros = began.elapsed().as_micros().try_into().unwrap_or(u64::MAX);
+        self.add(TIMES_AT + timed as usize, micros);
+    }
+
     #[inline]
     fn add(&self, index: usize, amount: u64) {
         let count = &self.counts.get_or_default()[index];
@@ -178,8 +183,7 @@ pub(crate) struct Timer<'a> {
 
 impl Drop for Timer<'_> {
     fn drop(&mut self) {
-        let micros = self.began.elapsed().as_micros().try_into().unwrap_or(u64::MAX);
-        self.counters.add(TIMES_AT + self.timed as usize, micros);
+        self.counters.add_time(self.timed, self.began);
     }
 }
 

@@ -3,12 +3,13 @@
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::task::{self, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, poll_fn};
 use smallvec::SmallVec;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use super::call::{Call, Request};
 use super::filter;
@@ -16,6 +17,7 @@ use super::key_state::{Fence, LoadingKey, Purpose};
 use super::pending_store::PendingStore;
 use super::placement::refuse;
 use super::verify::{self, Check};
+use crate::base::time::Instant;
 use crate::format::entry::Draft;
 use crate::format::key::Key;
 use crate::format::notice::{Name, Names};
@@ -59,6 +61,47 @@ pub(crate) struct Load {
     is_background: bool,
     trace: Trace,
     call: Arc<Call>,
+}
+
+/// What surrounds each poll of a body that runs in its caller's task. It lasts as long as the body.
+pub(crate) struct BodyScope {
+    context: Context,
+    span: Span,
+    began: Instant,
+    call: Arc<Call>,
+}
+
+impl BodyScope {
+    /// Takes a `dyn Future`, so that it is compiled once for each type of output.
+    #[inline(never)]
+    pub(crate) fn poll<T>(
+        &self,
+        mut body: Pin<&mut dyn Future<Output = T>>,
+        context: &mut task::Context<'_>,
+    ) -> Poll<T> {
+        let mut output = Poll::Pending;
+        self.poll_with(context, &mut |context| {
+            output = body.as_mut().poll(context);
+            if output.is_ready() { Poll::Ready(()) } else { Poll::Pending }
+        });
+        output
+    }
+
+    fn poll_with(
+        &self,
+        context: &mut task::Context<'_>,
+        poll: &mut dyn FnMut(&mut task::Context<'_>) -> Poll<()>,
+    ) {
+        let _entered = self.span.enter();
+        let body = pin!(self.context.clone().around(poll_fn(poll)));
+        _ = pin!(self.call.caller.watched(body)).poll(context);
+    }
+}
+
+impl Drop for BodyScope {
+    fn drop(&mut self) {
+        self.call.options.counters.add_time(Timed::Load, self.began);
+    }
 }
 
 /// Encodes the value of the request with this index.
@@ -107,10 +150,20 @@ impl Load {
     }
 
     /// Runs the body in the caller's task.
-    pub(crate) async fn run<F: Future>(&mut self, body: Pin<&mut F>) -> F::Output {
+    pub(crate) async fn run<F: Future>(&mut self, mut body: Pin<&mut F>) -> F::Output {
+        let scope = self.enter();
+        poll_fn(|context| scope.poll(body.as_mut(), context)).await
+    }
+
+    /// Begins the load, for a caller that polls the body itself.
+    pub(crate) fn enter(&mut self) -> BodyScope {
         let context = self.begin(Context::current());
-        let _timer = self.call.options.counters.time(Timed::Load);
-        self.call.caller.watched(pin!(context.around(body).instrument(self.trace.span()))).await
+        BodyScope {
+            context,
+            span: self.trace.span(),
+            began: Instant::now(),
+            call: self.call.clone(),
+        }
     }
 
     /// Stores what the body gave, and passes it to the waiters.

@@ -29,7 +29,7 @@ use tracing::Instrument;
 use self::call::Call;
 pub(crate) use self::call::{Codec, OnExpiry, Options, Request};
 use self::key_state::{Event, KeyRead, Next};
-pub(crate) use self::load::{Found, Load, Loaded, Prepare};
+pub(crate) use self::load::{BodyScope, Found, Load, Loaded, Prepare};
 use self::lookup::Lookup;
 use super::caller::Caller;
 use super::engine::Engine;
@@ -114,11 +114,17 @@ impl Read {
     ///
     /// Boxed, so that it adds little to the size and the compile time of each annotated function.
     pub(crate) fn advance(&mut self) -> BoxFuture<'_, Progress> {
-        async move {
-            let (caller, span) = (self.call.caller.clone(), self.trace.span());
-            caller.watched(pin!(self.run())).instrument(span).await
-        }
-        .boxed()
+        self.run_watched().boxed()
+    }
+
+    /// [`Self::advance`] for one key, which needs no second run.
+    pub(crate) fn finish(mut self: Box<Self>) -> BoxFuture<'static, Progress> {
+        async move { self.run_watched().await }.boxed()
+    }
+
+    async fn run_watched(&mut self) -> Progress {
+        let (caller, span) = (self.call.caller.clone(), self.trace.span());
+        caller.watched(pin!(self.run())).instrument(span).await
     }
 
     /// The value of the one key, if it can be had without a load or a wait.
