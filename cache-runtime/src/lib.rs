@@ -50,6 +50,9 @@ extern crate self as cache_runtime;
 #[cfg(test)]
 mod simulation;
 
+#[doc(hidden)]
+pub mod external;
+
 pub mod testing;
 
 #[doc(hidden)]

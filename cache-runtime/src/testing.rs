@@ -5,6 +5,9 @@ use std::fmt;
 
 use crate::format::key::{Role, Usage};
 
+pub(crate) const READ_KEYS: &[Role] = &[Role::SingleKey, Role::BatchKey, Role::Rendered];
+pub(crate) const ATTACHED_TAGS: &[Role] = &[Role::AttachedTag, Role::ResultTag, Role::Rendered];
+
 /// Checks the templates of all annotated functions in the program against each other.
 ///
 /// Call it from a test in a crate that links all of them. The template of a `key!` counts as one
@@ -32,6 +35,10 @@ use crate::format::key::{Role, Usage};
 /// assert!(problems.to_string().contains("`shops:<id>`"));
 /// ```
 pub fn check_keys() -> Result<(), KeyProblems> {
+    KeyProblems::unless_empty(key_problems())
+}
+
+pub(crate) fn key_problems() -> Vec<String> {
     let cached = templates(&[Role::SingleKey, Role::BatchKey]);
     let mut problems = Vec::new();
     for (at, first) in cached.iter().enumerate() {
@@ -39,21 +46,27 @@ pub fn check_keys() -> Result<(), KeyProblems> {
         let rivals = cached[at + 1..].iter().filter(|other| first.collides_with(other));
         problems.extend(rivals.map(|second| format!("{first} and {second} can give the same key")));
     }
-    let read = templates(&[Role::SingleKey, Role::BatchKey, Role::Rendered]);
+    let read = templates(READ_KEYS);
     for key in unmatched(&[Role::EvictedKey, Role::PutKey], &read) {
         problems.push(format!("the key {key} matches no #[cached] key"));
     }
-    let attached = templates(&[Role::AttachedTag, Role::ResultTag, Role::Rendered]);
+    let attached = templates(ATTACHED_TAGS);
     for tag in unmatched(&[Role::EvictedTag], &attached) {
         problems.push(format!("the tag {tag} is attached to nothing"));
     }
-    if problems.is_empty() { Ok(()) } else { Err(KeyProblems(problems)) }
+    problems
 }
 
 /// What [`check_keys`] found. It prints one problem on each line, with the functions' names.
 #[derive(thiserror::Error)]
 #[error("{}", .0.join("\n"))]
 pub struct KeyProblems(Vec<String>);
+
+impl KeyProblems {
+    pub(crate) fn unless_empty(problems: Vec<String>) -> Result<(), Self> {
+        if problems.is_empty() { Ok(()) } else { Err(Self(problems)) }
+    }
+}
 
 // As `Display`, since this is what `unwrap` and a failing test print.
 impl fmt::Debug for KeyProblems {

@@ -230,7 +230,7 @@ impl Cache {
     }
 
     /// A write without a body.
-    pub(super) async fn apply(self, targets: Vec<Target>) -> Result<(), Error> {
+    pub(crate) async fn apply(self, targets: Vec<Target>) -> Result<(), Error> {
         let Some(engine) = self.engine() else { return Ok(()) };
         let write = Write::new(engine.clone(), Context::with(Context::write_scope));
         let stats = engine.templates.begin_write(DIRECT);

@@ -39,8 +39,10 @@ pub enum Error {
     /// Redis dropped a half-built Bloom filter. The old filter stays in use.
     #[error("Redis dropped the filter while it was being built; rebuild it again")]
     RebuildInterrupted,
-    /// Another program's data is at a key that a Bloom filter needs.
-    #[error("the key of a Bloom filter holds another program's data; give the cache a prefix")]
+    /// Another program's data is at a key that a Bloom filter or a feed needs.
+    #[error(
+        "the key of a Bloom filter or a feed holds another program's data; give the cache a prefix"
+    )]
     ForeignKey,
     /// The operating system refused the thread that keeps the connection.
     #[error("cannot start the cache's thread: {0}")]

@@ -69,6 +69,11 @@ pub(crate) fn text_of(key: &[u8]) -> &[u8] {
     versioned(key).map_or(key, |(Versioned::Tag(text) | Versioned::Key(text))| text)
 }
 
+/// Holds the cache's identity for a source of changes outside the program.
+pub(crate) fn of_source(name: &str) -> RawKey {
+    [b"%source:", name.as_bytes()].concat().into()
+}
+
 /// The complete Bloom filter that readers ask. The braces keep its other keys in its cluster slot.
 pub(crate) fn of_filter(filter: &str) -> RawKey {
     [BLOOM, b"{", filter.as_bytes(), b"}"].concat().into()

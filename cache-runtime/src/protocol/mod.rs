@@ -17,6 +17,8 @@ pub(crate) mod engine;
 
 mod recovery;
 
+pub(crate) mod trust;
+
 pub(crate) mod eviction;
 
 pub(crate) mod fleet;

@@ -106,7 +106,11 @@ impl Usage {
 
     /// Whether some arguments give both the same text.
     pub(crate) fn overlaps(self, other: Self) -> bool {
-        pattern::overlap(self.template.pattern, other.template.pattern)
+        self.overlaps_pattern(other.template.pattern)
+    }
+
+    pub(crate) fn overlaps_pattern(self, pattern: &str) -> bool {
+        pattern::overlap(self.template.pattern, pattern)
     }
 
     /// The template without the names and types of its placeholders.
