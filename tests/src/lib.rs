@@ -15,6 +15,7 @@ mod gate;
 mod linked;
 mod logs;
 mod port;
+pub mod postgres;
 mod process;
 mod proxy;
 mod server;
