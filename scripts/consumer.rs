@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use cache_postgres::{Feed, Table};
 use cache_runtime::{Cache, cached, evict};
 
 static STOCK: AtomicU32 = AtomicU32::new(10);
@@ -25,6 +26,10 @@ async fn main() -> Result<(), cache_runtime::Error> {
     assert_eq!(stock("pears").await, "10 pears", "a hit skips the body");
     restock("pears", 20).await;
     assert_eq!(stock("pears").await, "20 pears", "a write evicts");
+
+    let tables = [Table::new("items").key("stock:<name>")];
+    cache_postgres::check_keys(&tables).expect("the table names the cached key");
+    assert!(Feed::migration(&tables).is_ok_and(|sql| sql.contains("stock:<name>")));
 
     println!("ok");
     Ok(())
