@@ -128,16 +128,20 @@ impl Session {
         self.database.execute(updates, statement).await.map(drop)
     }
 
-    /// The rows as they are when the query begins, which is the worst case for a cache.
+    /// The rows as they are when the query begins, which is the worst case for a cache. For `verify`
+    /// the worst is to see a write that began after the hit, so there they are as it ends.
     pub(super) async fn select(
         &self,
         template: Template,
         ids: &[Id],
         query: Query,
     ) -> Result<Vec<Row>, Failure> {
-        let rows = ids.iter().map(|id| self.row((template.table(), *id)));
-        let rows = rows.filter(|row| row.version > 0).collect();
-        self.load(template, ids, query, async { Ok(rows) }).await
+        let rows = || {
+            let rows = ids.iter().map(|id| self.row((template.table(), *id)));
+            rows.filter(|row| row.version > 0).collect()
+        };
+        let at_first = self.load(template, ids, query, std::future::ready(Ok(rows()))).await?;
+        Ok(if self.database.recorder.history().verify > 0.0 { rows() } else { at_first })
     }
 
     /// A body that takes its rows from `source`, and then spends its own time on them.
