@@ -7,9 +7,19 @@ local pack, parse, max, time = struct.pack, struct.unpack, math.max, call('TIME'
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local AFTER_WRITE = 60000
 
--- The verdict, the bytes to leave at the key ('' deletes it, nil keeps it), their life, and the
--- token of a slot that was joined.
-local function outcome(mark, writer, action, bytes, life)
+-- Redis would print a number as a float, which is slow.
+local function digits(number) return string.format('%d', number) end
+
+-- A full Redis refuses SET, except in a script that has already deleted something.
+local function replace(key, bytes, life)
+  if life ~= '0' and tolerate('OOM', try('SET', key, bytes, 'PX', life)) then return end
+  call('DEL', key)
+  set(key, bytes, life)
+end
+
+-- The verdict, the mark to leave at the key ('' for none, true for the value, nil to change nothing),
+-- its life, and the token of a slot that was joined.
+local function outcome(mark, writer, action, life)
   local shared, began, held, slots, own = 0, now, 0, {}
   if mark ~= '' then shared, began, held = parse(HEADER, mark, 4) end
   for at = 21, #mark - 27, 28 do
@@ -35,7 +45,7 @@ local function outcome(mark, writer, action, bytes, life)
   elseif not own then
     return verdict
   elseif action == 'put' and shared == 0 then
-    return verdict, bytes, life
+    return verdict, true
   end
   if action == 'join' or action == 'renew' then
     own.lapses = max(own.lapses, now + life)
@@ -49,33 +59,32 @@ local function outcome(mark, writer, action, bytes, life)
       listed, ends = listed .. pack(SLOT, slot.token, slot.writers, slot.lapses), max(ends, slot.lapses)
     end
   end
-  local lingers = action ~= 'put' and bytes ~= '' and AFTER_WRITE or 0
-  if ends > now then
-    return verdict, HEAD .. pack(HEADER, shared, began, held) .. listed, string.format('%d', ends - now + lingers), joined
-  elseif lingers > 0 then
-    return verdict, bytes .. pack('>I8I8', now + lingers, time[1] * 1000000 + time[2]), lingers
-  end
-  return verdict, ''
+  if ends <= now then return verdict, '' end
+  return verdict, HEAD .. pack(HEADER, shared, began, held) .. listed, ends - now, joined
 end
 
-local args, verdicts, tokens, has_written = ARGV, {}, {}
-local last_mark, verdict, bytes, life, joined
+local args, verdicts, tokens = ARGV, {}, {}
+local last_mark, verdict, new_mark, mark_life, joined
 for i, key in ipairs(KEYS) do
   -- A whole mark, but only the start of a value, which may be megabytes long.
   local mark, at = tolerate('WRONGTYPE', try('GETRANGE', key, '0', '131')), 4 * i - 3
+  local writer, action, bytes, life = unpack(args, at, at + 3)
   if mark and (#mark < 20 or string.sub(mark, 1, 3) ~= HEAD) then mark = '' end
   if not mark then
-    verdict, bytes, joined = '1'
+    verdict, new_mark, joined = '1'
   -- The keys of one write mostly have one outcome, which is slow to work out.
-  elseif mark ~= last_mark or args[at] ~= args[at - 4] or args[at + 1] ~= args[at - 3]
-    or args[at + 2] ~= args[at - 2] or args[at + 3] ~= args[at - 1] then
-    verdict, bytes, life, joined = outcome(mark, unpack(args, at, at + 3))
+  elseif mark ~= last_mark or writer ~= args[at - 4] or action ~= args[at - 3] or life ~= args[at - 1] then
+    verdict, new_mark, mark_life, joined = outcome(mark, writer, action, life)
   end
-  if bytes then
-    -- A full Redis refuses SET, except in a script that has already deleted something.
-    if bytes == '' or not has_written then call('DEL', key) end
-    if bytes ~= '' then set(key, bytes, life) end
-    has_written = true
+  local is_version = action ~= 'put' and bytes ~= ''
+  if new_mark == true then
+    replace(key, bytes, life)
+  elseif new_mark == '' and is_version then
+    replace(key, bytes .. pack('>I8I8', now + AFTER_WRITE, time[1] * 1000000 + time[2]), digits(AFTER_WRITE))
+  elseif new_mark == '' then
+    call('DEL', key)
+  elseif new_mark then
+    replace(key, new_mark, digits(is_version and mark_life + AFTER_WRITE or mark_life))
   end
   last_mark, verdicts[i], tokens[#tokens + 1] = mark, verdict, joined
 end
