@@ -15,6 +15,39 @@ const IN_DOUBT: u8 = 0x80;
 /// 256 MiB, which is half of what a Redis string can hold.
 const MOST_BITS: f64 = 2_147_483_648.0;
 
+/// Follows the kind in the stamp of a filter that keeps its generation. In format 1 that is random.
+const KEEPS_GENERATION: [u8; 2] = *b"G1";
+
+/// Says which filters still count. It is random but for the lowest bit, which is set at its first
+/// change. Until then the filters of format 1 count too.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct FilterGeneration(pub(super) u64);
+
+impl FilterGeneration {
+    pub(crate) fn first(random: u64) -> Self {
+        Self(random & !1)
+    }
+
+    pub(crate) fn changed(random: u64) -> Self {
+        Self(random | 1)
+    }
+
+    /// How the stamp of a filter that is built now must begin.
+    pub(crate) fn head(self) -> Head {
+        let id = self.0.to_be_bytes().into_iter().take(4);
+        Kind::Bloom.head().into_iter().chain(KEEPS_GENERATION).chain(id).collect()
+    }
+
+    pub(crate) fn admits_format_1(self) -> bool {
+        self.0 & 1 == 0
+    }
+
+    pub(crate) fn admits(self, filter: &[u8]) -> bool {
+        filter.starts_with(&self.head())
+            || self.admits_format_1() && filter.get(2..4) != Some(&KEEPS_GENERATION)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Layout {
     hashes: u8,

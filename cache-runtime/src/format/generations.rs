@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::filter::FilterGeneration;
 use super::key::Pattern;
 use super::raw_key::{self, RawKey};
-use super::stamp::{Cursor, Head, Kind, write_sized};
+use super::stamp::{Cursor, write_sized};
 use crate::base::random::random;
 use crate::base::time::StoreTime;
 
@@ -15,8 +16,6 @@ use crate::base::time::StoreTime;
 pub(crate) const MOST_TEMPLATES: usize = 256;
 /// Besides the current primaries. A server that was forgotten is dealt with a second time.
 const MOST_OLD_SERVERS: usize = 16;
-/// The bytes of a filter's stamp that name its generation.
-const FILTER_BYTES: usize = 6;
 
 /// The entries to clear or to switch.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,8 +38,7 @@ pub(crate) struct Generations {
     templates: BTreeMap<Pattern, State>,
     /// Until `all` first changes, entries of format 1 count, although they keep no generation.
     has_changed: bool,
-    /// Zero until it first changes, and then any filter counts.
-    filters: u64,
+    pub(crate) filters: FilterGeneration,
     /// Those whose lost writes have been made up for, the latest last.
     pub(crate) servers: Vec<ServerId>,
 }
@@ -65,8 +63,11 @@ impl Generations {
     /// For a record that is missing. If this process has seen one, it was lost, and a clear that
     /// only it knew of was lost with it.
     pub(crate) fn for_new_record(last_seen: Option<&Self>) -> Self {
-        let first =
-            || Self { all: State { generation: random(), ..State::default() }, ..Self::default() };
+        let first = || Self {
+            all: State { generation: random(), ..State::default() },
+            filters: FilterGeneration::first(random()),
+            ..Self::default()
+        };
         last_seen.cloned().map_or_else(first, |mut generations| {
             generations.clear(&Selection::All, StoreTime::default());
             generations
@@ -105,15 +106,6 @@ impl Generations {
         all.into_iter().chain(templates.map(|(pattern, _)| Selection::Template(pattern.clone())))
     }
 
-    /// How the stamp of a filter that still counts begins.
-    pub(crate) fn filter_head(&self) -> Head {
-        let mut head = Head::from_slice(&Kind::Bloom.head());
-        if self.filters != 0 {
-            head.extend_from_slice(&self.filters.to_be_bytes()[..FILTER_BYTES]);
-        }
-        head
-    }
-
     /// Nothing is stored for the selection before `hold_until`.
     pub(crate) fn clear(&mut self, selection: &Selection, hold_until: StoreTime) {
         let state = match selection {
@@ -130,7 +122,7 @@ impl Generations {
         };
         *state = State { generation: random(), off_until: state.off_until.max(hold_until) };
         if *selection == Selection::AllAndFilters {
-            self.filters = random::<u64>() | 1;
+            self.filters = FilterGeneration::changed(random());
         }
     }
 
@@ -180,14 +172,19 @@ impl Generations {
         Self::parse_whole(Cursor(bytes)).unwrap_or_else(|| {
             let generation = xxh3_64(bytes);
             let all = State { generation, ..State::default() };
-            Self { all, has_changed: true, filters: generation | 1, ..Self::default() }
+            Self {
+                all,
+                has_changed: true,
+                filters: FilterGeneration::changed(generation),
+                ..Self::default()
+            }
         })
     }
 
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = vec![self.has_changed.into()];
         self.all.write(&mut bytes);
-        bytes.extend(self.filters.to_be_bytes());
+        bytes.extend(self.filters.0.to_be_bytes());
         let servers: Vec<_> = self.servers.iter().flat_map(|id| id.0.to_be_bytes()).collect();
         write_sized(&mut bytes, &servers);
         for (pattern, state) in &self.templates {
@@ -199,7 +196,8 @@ impl Generations {
 
     fn parse_whole(mut bytes: Cursor<'_>) -> Option<Self> {
         let (has_changed, all) = (bytes.array()? != [0], State::parse(&mut bytes)?);
-        let (filters, (servers, _)) = (bytes.number()?, bytes.sized()?.as_chunks());
+        let (filters, (servers, _)) =
+            (FilterGeneration(bytes.number()?), bytes.sized()?.as_chunks());
         let servers = servers.iter().map(|id| ServerId(u64::from_be_bytes(*id))).collect();
         let mut templates = BTreeMap::new();
         while !bytes.0.is_empty() {

@@ -14,7 +14,7 @@ use tokio::runtime;
 use crate::Cache;
 use crate::base::time::StoreTime;
 use crate::format::entry::{Entry, TagVersion};
-use crate::format::filter::Layout;
+use crate::format::filter::{FilterGeneration, Layout};
 use crate::format::key::Member;
 use crate::format::mark::{Mark, Slot};
 use crate::format::raw_key::{self, RawKey};
@@ -67,6 +67,9 @@ struct Observed {
 fn stamp(kind: Kind, number: u8) -> Stamp {
     let mut bytes = [number; Stamp::LEN];
     bytes[..2].copy_from_slice(&kind.head());
+    if kind == Kind::Bloom && number == 1 {
+        bytes[..8].copy_from_slice(&FilterGeneration::changed(0).head());
+    }
     Stamp(bytes)
 }
 
@@ -165,10 +168,11 @@ impl Command {
             }
             Self::Insert(ref ids) => Step::filter(&filter, FilterAction::Insert(members(ids))),
             Self::Test(ref ids) => {
-                // Every other test wants the filter of one rebuild.
-                let length = if ids.len() % 2 == 0 { 2 } else { Stamp::LEN };
-                let head = Head::from_slice(&stamp(Kind::Bloom, 0).0[..length]);
-                Step::filter(&filter, FilterAction::Test { head, members: members(ids) })
+                let generation = match ids.len() % 3 {
+                    0 => FilterGeneration::changed(0),
+                    _ => FilterGeneration::first(u64::MAX),
+                };
+                Step::filter(&filter, FilterAction::Test { generation, members: members(ids) })
             }
             Self::Doubt => Step::filter(&filter, FilterAction::Doubt),
         }

@@ -233,8 +233,8 @@ impl Keyspace<'_> {
     /// The twin of `redis/scripts/bloom.lua`.
     fn filter(&mut self, live: &RawKey, action: FilterAction) -> Outcome {
         match action {
-            FilterAction::Test { head, members } => {
-                let bitmap = self.get(live).filter(|it| it.starts_with(&head)).unwrap_or_default();
+            FilterAction::Test { generation, members } => {
+                let bitmap = self.get(live).filter(|it| generation.admits(it)).unwrap_or_default();
                 let unusable =
                     if filter::is_in_doubt(bitmap) { Outcome::Rejected } else { Outcome::Absent };
                 Layout::of(bitmap).map_or(unusable, |layout| {

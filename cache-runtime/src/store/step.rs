@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::{StoreError, Watch};
 use crate::base::time::Instant;
 use crate::format::entry::TagVersion;
+use crate::format::filter::FilterGeneration;
 use crate::format::key::Member;
 use crate::format::raw_key::RawKey;
 use crate::format::stamp::{Head, Stamp};
@@ -111,9 +112,9 @@ pub(crate) enum MarkAction {
 #[derive(Clone)]
 pub(crate) enum FilterAction {
     /// Finds one byte per member, `b'0'` if it is ruled out. Absent without a complete filter
-    /// whose stamp starts with `head`, and rejected if the filter is in doubt.
+    /// that `generation` admits, and rejected if the filter is in doubt.
     Test {
-        head: Head,
+        generation: FilterGeneration,
         members: Vec<Member>,
     },
     Insert(Vec<Member>),

@@ -189,3 +189,17 @@ async fn a_process_that_came_after_the_writes_does_not_vouch_for_them(name: &str
     scene.topology.fail_over(scene.shard);
     scene.assert_current_until_settled(&[&latecomer]).await;
 }
+
+#[tokio::test]
+async fn a_lost_record_does_not_end_the_doubt_about_a_restored_filter() {
+    let mut scene = Scene::start("server");
+    let writer = scene.warm_cache().await;
+    filtered::rebuild(&writer, KNOWN).await;
+    scene.topology.primaries()[0].run(&["SAVE"]);
+    writer.scope(filtered::insert_shops(scene.db, ids(NEW))).await.unwrap();
+    scene.topology.restart(0);
+    scene.assert_current_until_settled(&[&writer]).await;
+    exit(writer).await;
+    scene.topology.primaries()[0].run(&["DEL", "%leases"]);
+    assert_no_row_is_hidden(&scene, &scene.cache().await).await;
+}

@@ -51,25 +51,21 @@ impl Filter {
         verdicts
     }
 
-    /// One outcome for each group of members. A filter from before the generations last changed for
-    /// filters counts as absent.
+    /// One outcome for each group of members. A filter of another generation counts as absent.
     async fn test(
         &self,
         engine: &Engine,
         groups: impl Iterator<Item = &[Member]> + Clone,
     ) -> Vec<Outcome> {
         let key = raw_key::of_filter(self.name);
-        let mut head = engine.fleet.last_generations().unwrap_or_default().filter_head();
+        let mut generation = engine.fleet.last_generations().unwrap_or_default().filters;
         loop {
             let test = |members: &[Member]| {
-                Step::filter(
-                    &key,
-                    FilterAction::Test { head: head.clone(), members: members.to_vec() },
-                )
+                Step::filter(&key, FilterAction::Test { generation, members: members.to_vec() })
             };
             let (reply, generations) = engine.fleet.read(groups.clone().map(test).collect()).await;
-            match generations.map(|generations| generations.filter_head()) {
-                Some(current) if current != head => head = current,
+            match generations.map(|generations| generations.filters) {
+                Some(current) if current != generation => generation = current,
                 _ => return reply.outcomes().collect(),
             }
         }

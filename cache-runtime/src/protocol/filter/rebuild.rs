@@ -83,7 +83,7 @@ async fn register(engine: &Engine, filter: &Filter, next: &RawKey) -> Result<Loc
     let mut backoff = TURN_BACKOFF.build();
     loop {
         engine.fleet.sync().await.map_err(Error::Unavailable)?;
-        let head = engine.fleet.last_generations().unwrap_or_default().filter_head();
+        let head = engine.fleet.last_generations().unwrap_or_default().filters.head();
         let mut lock = Lock::new(Kind::Bloom, Holder::new(false));
         lock.stamp.0[..head.len()].copy_from_slice(&head);
         let guard = LockGuard::new(

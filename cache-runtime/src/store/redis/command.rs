@@ -12,7 +12,7 @@ use super::error;
 use super::script::{BLOOM, EvalMode, LOOKUP, MARK, SWAP, VERSION};
 use crate::base::time::millis;
 use crate::format::entry::{Entry, TagVersion};
-use crate::format::filter::Layout;
+use crate::format::filter::{FilterGeneration, Layout};
 use crate::format::raw_key;
 use crate::format::stamp::Stamp;
 use crate::store::{Action, Change, FilterAction, MarkAction, Outcome, Step, StoreError};
@@ -228,10 +228,10 @@ impl Command {
     }
 }
 
-/// The filter that a step tests, and how its stamp must start.
-fn tested(step: &Step) -> Option<(&[u8], &[u8])> {
-    let Action::Filter(FilterAction::Test { head, .. }) = &step.action else { return None };
-    Some((&step.key, head))
+/// The filter that a step tests, and the generation that it must have.
+fn tested(step: &Step) -> Option<(&[u8], FilterGeneration)> {
+    let Action::Filter(FilterAction::Test { generation, .. }) = &step.action else { return None };
+    Some((&step.key, *generation))
 }
 
 fn is_claim(step: &Step) -> bool {
@@ -317,7 +317,9 @@ fn key_arguments(command: &mut Cmd, Step { key, action, .. }: &Step) {
 
 fn filter_arguments(command: &mut Cmd, action: &FilterAction, hashes: impl Iterator<Item = u64>) {
     match action {
-        FilterAction::Test { head, .. } => command.arg("test").arg(&head[..]),
+        FilterAction::Test { generation, .. } => {
+            command.arg("test").arg(&generation.head()[..]).arg(generation.admits_format_1())
+        }
         FilterAction::Insert(_) => command.arg("insert"),
         FilterAction::Doubt => command.arg("doubt"),
         FilterAction::Upload { rebuild, offset, bytes } => command

@@ -26,14 +26,16 @@ local function every_bit(at, hashes, bits, visit)
 end
 
 if step == 'test' then
-  if start_of(live, #ARGV[2] - 1) ~= ARGV[2] then return false end
+  local wanted, admits_format_1, found = ARGV[2], ARGV[3] == '1', start_of(live, '7')
+  local is_format_1 = string.sub(found, 3, 4) ~= string.sub(wanted, 3, 4)
+  if found ~= wanted and not (is_format_1 and admits_format_1) then return false end
   local hashes, bits = layout(live)
   if not hashes then return string.find(header(live), '^\193B..............\129') and 0 or false end
   if call('STRLEN', live) ~= HEADER + bits / 8 then return false end
   local function is_set(bit) return call('GETBIT', live, bit) == 1 end
   local verdicts = {}
-  for at = 3, #ARGV, 2 do
-    verdicts[(at - 1) / 2] = every_bit(at, hashes, bits, is_set) and '1' or '0'
+  for at = 4, #ARGV, 2 do
+    verdicts[at / 2 - 1] = every_bit(at, hashes, bits, is_set) and '1' or '0'
   end
   return table.concat(verdicts)
 end
