@@ -1,6 +1,7 @@
 //! What processes publish to each other: a writer's notice, and a lease holder's answer to it.
 
 use super::key::Member;
+use super::raw_key::{self, Versioned};
 use super::record::{LeaseId, Position};
 use super::stamp::{Cursor, write_sized};
 use crate::base::time::StoreTime;
@@ -113,6 +114,12 @@ impl<'a> Name<'a> {
         })
     }
 
+    fn implied(self) -> Option<Self> {
+        let Self::Key(name) = self else { return None };
+        let Versioned::Key(key) = raw_key::versioned(name)? else { return None };
+        Some(Self::Key(key))
+    }
+
     fn write(self, bytes: &mut Vec<u8>) {
         match self {
             Self::Key(key) => {
@@ -145,10 +152,11 @@ impl Names {
         Self::Listed(list.to_vec())
     }
 
-    /// Nothing for [`Self::Everything`].
+    /// Nothing for [`Self::Everything`]. The version of a key stands for that key too.
     pub(crate) fn iter(&self) -> impl Iterator<Item = Name<'_>> {
         let mut rest = Cursor(self.list());
-        std::iter::from_fn(move || Name::parse(&mut rest))
+        let listed = std::iter::from_fn(move || Name::parse(&mut rest));
+        listed.flat_map(|name| name.implied().into_iter().chain([name]))
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -178,9 +186,11 @@ impl Default for Names {
 
 impl<'a> FromIterator<Name<'a>> for Names {
     fn from_iter<I: IntoIterator<Item = Name<'a>>>(names: I) -> Self {
-        let mut list = Vec::new();
-        for name in names {
-            name.write(&mut list);
+        let (mut list, mut names) = (Vec::new(), names.into_iter().peekable());
+        while let Some(name) = names.next() {
+            if names.peek().and_then(|next| next.implied()) != Some(name) {
+                name.write(&mut list);
+            }
             if list.len() > MOST_OWN_BYTES {
                 return Self::Everything;
             }
@@ -208,6 +218,14 @@ mod tests {
     fn names_read_back() {
         let heard = Names::parse(&sent(&NAMES.into_iter().collect()));
         assert_eq!(heard.iter().collect::<Vec<_>>(), NAMES);
+    }
+
+    #[test]
+    fn a_key_and_its_version_take_the_room_of_one_name() {
+        let both = [Name::Key(b"shop:7"), Name::Key(b"%key:shop:7")];
+        let names = Names::from_iter(both);
+        assert!(names.iter().eq(both));
+        assert_eq!(names, Names::from_iter([both[1]]));
     }
 
     #[test]
