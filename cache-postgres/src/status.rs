@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use cache_runtime::external::Trust;
+use cache_runtime::external::SourceTrust;
 use tokio::time::Instant;
 
 use crate::error::Error;
@@ -27,7 +27,7 @@ pub struct Stats {
 }
 
 pub(crate) struct Status {
-    trust: Trust,
+    trust: SourceTrust,
     max_lag: Duration,
     /// Every commit before this has been evicted.
     evicted_until: Instant,
@@ -39,7 +39,7 @@ pub(crate) struct Status {
 }
 
 impl Status {
-    pub(crate) fn new(trust: Trust, max_lag: Duration) -> Self {
+    pub(crate) fn new(trust: SourceTrust, max_lag: Duration) -> Self {
         let (mismatch, error, counts) = Default::default();
         Self { trust, max_lag, evicted_until: Instant::now(), mismatch, error, counts }
     }

@@ -9,7 +9,7 @@ pub use self::evictions::Evictions;
 pub use self::rule::{Effect, Rule};
 pub use self::source::Source;
 use crate::api::Bloom;
-pub use crate::protocol::trust::Trust;
+pub use crate::protocol::sources::SourceTrust;
 use crate::testing::{KeyProblems, key_problems};
 
 /// The name under which a filter is stored.

@@ -10,7 +10,7 @@ use super::eviction::{Marker, Repeats, RetryQueue, Target};
 use super::fleet::Fleet;
 use super::flight::Flights;
 use super::recovery::Recovery;
-use super::trust::Trusts;
+use super::sources::Sources;
 use crate::base::throttle::Throttle;
 use crate::base::time::Instant;
 use crate::format::raw_key::{self, RawKey};
@@ -55,7 +55,7 @@ pub(crate) struct Engine {
     pub(crate) marker: Arc<Marker>,
     pub(crate) retry_queue: Arc<RetryQueue>,
     pub(crate) repeats: Arc<Repeats>,
-    pub(crate) trusts: Arc<Trusts>,
+    pub(crate) sources: Arc<Sources>,
     pub(crate) tasks: Tasks,
     /// Ids that are loaded although a filter rules them out, to catch rows that it was not told of.
     pub(crate) filter_samples: Throttle,
@@ -95,7 +95,7 @@ impl Engine {
         let repeats = Arc::new(Repeats::new(marker.clone()));
         let retry_queue = Arc::new(RetryQueue::new(marker.clone(), repeats.clone()));
         let engine = Arc::new(Self {
-            trusts: Arc::new(Trusts::new(local.clone())),
+            sources: Arc::new(Sources::new(local.clone())),
             _recovery: Recovery::start(store.clone(), fleet.clone(), retry_queue.clone()),
             fleet,
             settings,
@@ -119,7 +119,7 @@ impl Engine {
     pub(crate) fn is_eviction_pending(&self, key: &RawKey, tags: &[RawKey]) -> bool {
         let mut keys = std::iter::once(key).chain(tags);
         self.retry_queue.has_any(keys.clone().map(raw_key::evicted_as).map(Target::Key))
-            || keys.any(|key| self.trusts.distrusts_key(key))
+            || keys.any(|key| self.sources.distrusts_key(key))
     }
 
     pub(crate) fn mode(&self) -> Mode {

@@ -17,7 +17,7 @@ pub(crate) mod engine;
 
 mod recovery;
 
-pub(crate) mod trust;
+pub(crate) mod sources;
 
 pub(crate) mod eviction;
 

@@ -32,7 +32,7 @@ impl Filter {
 
     /// Whether each member is certainly absent.
     pub(crate) async fn rules_out(&self, engine: &Engine, members: &[Member]) -> Vec<bool> {
-        if engine.trusts.distrusts_filter(self.name) {
+        if engine.sources.distrusts_filter(self.name) {
             return vec![false; members.len()];
         }
         // The queue is asked first. In the other order, it could deliver an insert after the test

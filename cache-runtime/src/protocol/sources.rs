@@ -21,7 +21,7 @@ pub(crate) struct Scope {
     pub(crate) filters: Vec<String>,
 }
 
-pub(crate) struct Trusts {
+pub(crate) struct Sources {
     local: Arc<Local>,
     sources: RwLock<Vec<(Arc<Scope>, State)>>,
     /// How many are not trusted. It spares reads the lock.
@@ -37,31 +37,31 @@ enum State {
 }
 
 /// A source's say over its entries. It starts distrusted, and ends when it is dropped.
-pub struct Trust(Arc<Shared>);
+pub struct SourceTrust(Arc<Shared>);
 
 struct Shared {
-    trusts: Arc<Trusts>,
+    registry: Arc<Sources>,
     scope: Arc<Scope>,
     /// Wakes the timer when trust begins or ends.
     changed: Notify,
 }
 
-impl Trusts {
+impl Sources {
     pub(crate) fn new(local: Arc<Local>) -> Self {
         Self { local, sources: RwLock::default(), distrusted: AtomicUsize::new(0) }
     }
 
     /// The timer runs on the cache's `runtime`, so trust also lapses if the source's own is blocked.
-    pub(crate) fn add(self: &Arc<Self>, scope: Scope, runtime: &Handle) -> Trust {
+    pub(crate) fn add(self: &Arc<Self>, scope: Scope, runtime: &Handle) -> SourceTrust {
         let scope = Arc::new(scope);
         self.change(|sources| {
             sources.retain(|(other, state)| *state != State::Ended || other.name != scope.name);
             sources.push((scope.clone(), State::Distrusted));
         });
         self.local.all_changed();
-        let shared = Arc::new(Shared { trusts: self.clone(), scope, changed: Notify::new() });
+        let shared = Arc::new(Shared { registry: self.clone(), scope, changed: Notify::new() });
         runtime.spawn(shared.clone().lapse_when_due());
-        Trust(shared)
+        SourceTrust(shared)
     }
 
     /// Whether a source that is not trusted covers this key or tag.
@@ -95,7 +95,7 @@ impl State {
     }
 }
 
-impl Trust {
+impl SourceTrust {
     /// Trusts the entries until then. A time that has passed changes nothing.
     pub fn extend(&self, until: Instant) {
         self.0.update(
@@ -120,7 +120,7 @@ impl Trust {
     }
 }
 
-impl Drop for Trust {
+impl Drop for SourceTrust {
     fn drop(&mut self) {
         self.end();
     }
@@ -128,13 +128,13 @@ impl Drop for Trust {
 
 impl Shared {
     fn state(&self) -> State {
-        let sources = self.trusts.sources.read();
+        let sources = self.registry.sources.read();
         let own = sources.iter().find(|(scope, _)| Arc::ptr_eq(scope, &self.scope));
         own.map_or(State::Ended, |(_, state)| *state)
     }
 
     fn update(&self, next: impl FnOnce(State) -> State) {
-        let transition = self.trusts.change(|sources| {
+        let transition = self.registry.change(|sources| {
             let (_, state) =
                 sources.iter_mut().find(|(scope, _)| Arc::ptr_eq(scope, &self.scope))?;
             let before = Some(*state).filter(|state| *state != State::Ended)?;
@@ -145,7 +145,7 @@ impl Shared {
         // After the change. A read that has already found the source trusted has its watch fired
         // here, and so keeps no copy.
         if before.is_trusted() && !after.is_trusted() {
-            self.trusts.local.all_changed();
+            self.registry.local.all_changed();
         }
         if !(before.is_trusted() && after.is_trusted()) {
             self.changed.notify_one();
