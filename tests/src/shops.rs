@@ -9,7 +9,7 @@ use std::time::Duration;
 use cache_runtime::{Cache, cached, evict, put};
 use tokio::time::sleep;
 
-use crate::{Db, Failure, Found, Gate, Hold, Shop, Task, eventually, soon, start};
+use crate::{Db, Failure, Found, Gate, Hold, Shop, Site, Task, eventually, soon, start};
 
 pub const SHOP: &str = "shop:<id>";
 pub const SHORT: Duration = Duration::from_millis(50);
@@ -88,6 +88,15 @@ pub async fn until_local<F: Future>(cache: &Cache, call: impl Fn() -> F) {
         local_hits() > before
     })
     .await;
+}
+
+/// Has `call` cached, in the process too where the site allows that.
+pub async fn warm<F: Future>(site: &Site, cache: &Cache, call: impl Fn() -> F) {
+    if site.has_local_tier() {
+        until_local(cache, call).await;
+    } else {
+        cache.scope(call()).await;
+    }
 }
 
 /// The entry of `shop(id)`, if it holds a row.

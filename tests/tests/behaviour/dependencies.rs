@@ -6,7 +6,7 @@ use std::time::Duration;
 use cache_runtime::{bypass, cached, put, refresh, untracked};
 use cache_tests::shops::{
     LONG, Many, SHORT, held, ids, listed_shop, outlive_short, put_shop, save_shop, shop, shops,
-    until_local,
+    warm,
 };
 use cache_tests::{
     Db, Failure, Found, Gate, Linked, Site, eventually, on_every_store, on_redis, start,
@@ -67,7 +67,7 @@ fn leaked_gate() -> &'static Gate {
 async fn a_write_evicts_what_is_built_on_it_and_nothing_else(site: &Site) {
     let (db, (here, there)) = (Db::leaked(), site.default_pair().await);
     for id in [1, 2] {
-        until_local(&there, || banner(db, id)).await;
+        warm(site, &there, || banner(db, id)).await;
     }
     here.scope(save_shop(db, 1)).await.unwrap();
     for cache in [&there, &here] {
@@ -84,7 +84,7 @@ async fn a_write_evicts_what_is_built_on_it_and_nothing_else(site: &Site) {
 
 async fn so_does_a_put(site: &Site) {
     let (db, (here, there)) = (Db::leaked(), site.pair().await);
-    until_local(&there, || banner(db, 1)).await;
+    warm(site, &there, || banner(db, 1)).await;
     here.scope(put_shop(db, 1)).await.unwrap();
     assert_eq!((there.scope(banner(db, 1)).await, db.loads.count()), (Ok(db.row(1)), 1));
 }
@@ -114,7 +114,7 @@ async fn a_hit_passes_on_its_tags_and_dependencies(site: &Site) {
     }
 
     let (db, (here, there)) = (Db::leaked(), site.pair().await);
-    until_local(&there, || middle(db, 1)).await;
+    warm(site, &there, || middle(db, 1)).await;
     there.scope(top(db, 1)).await.unwrap();
     db.commit(1);
     here.evict_tag("city:0").await.unwrap();
@@ -261,7 +261,7 @@ async fn the_outer_entry_outlives_the_inner_ones_expiry_and_refresh(site: &Site)
 
 async fn clearing_the_inner_template_reaches_the_outer_entry(site: &Site) {
     let (db, (here, there)) = (Db::leaked(), site.pair().await);
-    until_local(&there, || page(db, 100)).await;
+    warm(site, &there, || page(db, 100)).await;
     db.commit(7);
     here.clear_template("shop:<id>").await.unwrap();
     assert_eq!(there.scope(page(db, 100)).await, Ok(db.rows(ids(0..100))));
@@ -342,7 +342,7 @@ async fn a_reader_that_has_dependencies_reloads_a_put_value(site: &Site) {
 
 async fn a_version_that_redis_dropped_matches_nothing(site: &Site) {
     let (db, here) = (Db::leaked(), site.cache().await);
-    until_local(&here, || banner(db, 1)).await;
+    warm(site, &here, || banner(db, 1)).await;
     db.commit(1);
     for key in ["shop:1", "%key:shop:1"] {
         assert_eq!(site.query::<u8>("DEL", key, &[]), 1);
@@ -381,7 +381,7 @@ async fn a_hold_that_lapses_during_the_load_wins() {
         loading.release();
         read.await.unwrap();
         assert_eq!(cache.scope(poster(db, gate, 1)).await, Ok(db.row(1)));
-        until_local(&cache, || poster(db, gate, 1)).await;
+        warm(&site, &cache, || poster(db, gate, 1)).await;
     }
 }
 

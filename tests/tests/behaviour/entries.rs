@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use cache_runtime::{Bloom, Cache, Entry, cached, key};
 use cache_tests::shops::{
-    LONG, SHOP, SHORT, first_is_short, held, outlive_short, put_shop, save_shop, shop, shops,
-    until_local,
+    LONG, SHOP, SHORT, first_is_short, held, outlive_short, put_shop, save_shop, shop, shops, warm,
 };
 use cache_tests::{ABSENT, Db, Failure, Found, Shop, Site, eventually, on_every_store, start};
 use futures_util::future::join_all;
@@ -42,9 +41,9 @@ async fn callers_share_one_load_and_a_write_evicts_it(site: &Site) {
         start(cache, async move { load(&own, db, 1).await })
     });
     assert!(join_all(calls).await.iter().all(|found| *found == Ok(db.row(1))));
-    until_local(&there, || load(&there, db, 1)).await;
+    warm(site, &there, || load(&there, db, 1)).await;
     assert_eq!(db.loads.count(), 1);
-    assert!(there.stats().template(SHOP).local_hits > 0);
+    assert_eq!(there.stats().template(SHOP).local_hits > 0, site.has_local_tier());
 
     here.scope(save_shop(db, 1)).await.unwrap();
     assert_eq!(load(&there, db, 1).await, Ok(db.row(1)));
@@ -95,7 +94,7 @@ async fn get_never_loads_or_waits(site: &Site) {
     hold.release();
     loading.await.unwrap();
     eventually(async || get().await == Some(db.row(1))).await;
-    until_local(&there, get).await;
+    warm(site, &there, get).await;
 
     here.scope(save_shop(db, 1)).await.unwrap();
     assert_eq!((get().await, db.loads.count()), (None, 1));

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use cache_runtime::{Cache, cached, refresh};
 use cache_tests::shops::{
-    LONG, Many, SHORT, first_is_short, held, ids, outlive_short, save_shop, shop, shops,
-    until_local,
+    LONG, Many, SHORT, first_is_short, held, ids, outlive_short, save_shop, shop, shops, warm,
 };
 use cache_tests::{
     ABSENT, Db, Failure, Found, Shop, Site, eventually, on_every_store, on_redis, patient, start,
@@ -52,7 +51,7 @@ async fn a_value_without_serde_is_kept_as_loaded_and_evicted(site: &Site) {
     let (db, (here, there)) = (Db::leaked(), site.default_pair().await);
     let first = there.scope(opaque(db, 1)).await.unwrap();
     assert!(Arc::ptr_eq(&first.0, &there.scope(opaque(db, 1)).await.unwrap().0));
-    until_local(&there, || opaque(db, 1)).await;
+    warm(site, &there, || opaque(db, 1)).await;
     assert_eq!(there.stats().template("opaque:<id>").refused, 0);
 
     db.commit(1);
@@ -70,8 +69,8 @@ async fn its_tags_and_dependencies_evict_it(site: &Site) {
     }
 
     let (db, (here, there)) = (Db::leaked(), site.pair().await);
-    until_local(&there, || opaque(db, 1)).await;
-    until_local(&there, || wrapped(db, 1)).await;
+    warm(site, &there, || opaque(db, 1)).await;
+    warm(site, &there, || wrapped(db, 1)).await;
     here.scope(save_shop(db, 1)).await.unwrap();
     assert_eq!(*there.scope(wrapped(db, 1)).await.unwrap().0, db.row(1));
     here.evict_tag("opaques").await.unwrap();
@@ -204,7 +203,7 @@ async fn each_process_loads_once(site: &Site) {
 
 async fn a_plain_delete_reaches_it(site: &Site) {
     let (db, cache) = (Db::leaked(), site.cache().await);
-    until_local(&cache, || opaque(db, 1)).await;
+    warm(site, &cache, || opaque(db, 1)).await;
     db.commit(1);
     assert_eq!(site.query::<u8>("DEL", "opaque:1", &[]), 1);
     eventually(async || read(&cache, db).await == db.row(1)).await;
@@ -212,11 +211,11 @@ async fn a_plain_delete_reaches_it(site: &Site) {
 
 async fn an_idle_process_does_not_load_again(site: &Site) {
     let (db, (here, there)) = (Db::leaked(), site.pair().await);
-    until_local(&there, || opaque(db, 1)).await;
+    warm(site, &there, || opaque(db, 1)).await;
     // This gives the lease up, as an idle time does. The notices that follow are missed.
     there.shutdown().await.unwrap();
     here.clear_template("other:<id>").await.unwrap();
-    until_local(&there, || opaque(db, 1)).await;
+    warm(site, &there, || opaque(db, 1)).await;
     assert_eq!(db.loads.count(), 1);
 
     there.shutdown().await.unwrap();

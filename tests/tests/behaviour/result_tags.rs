@@ -1,7 +1,7 @@
 //! Tags that are known only once the body has run.
 
 use cache_runtime::{Cache, bypass, cached, depends_on, evict, key, put};
-use cache_tests::shops::{LONG, Many, Saved, held, ids, until_local};
+use cache_tests::shops::{LONG, Many, Saved, held, ids, warm};
 use cache_tests::{ABSENT, Db, Failure, Found, Shop, Site, on_every_store};
 
 on_every_store!(
@@ -34,7 +34,7 @@ async fn save_owned(db: &Db, id: u64) -> Saved {
 async fn a_tag_from_the_value_evicts_the_values_that_name_it(site: &Site) {
     let (db, (here, there)) = (Db::leaked(), site.default_pair().await);
     for id in [1, 2, 11] {
-        until_local(&there, || owned(db, id)).await;
+        warm(site, &there, || owned(db, id)).await;
     }
     here.scope(save_owned(db, 1)).await.unwrap();
     for cache in [&there, &here] {
