@@ -40,7 +40,7 @@ enum Command {
     Show { key: String },
     /// List keys with their kind, size and life
     List {
-        /// A template such as 'shop:<id>', or a pattern such as 'shop:*'
+        /// A template such as `shop:<id>`, or a pattern such as `shop:*`
         #[arg(default_value = "*")]
         pattern: String,
     },
@@ -53,7 +53,7 @@ enum Command {
         #[arg(long = "tag", group = "targets", value_name = "TAG")]
         tags: Vec<String>,
     },
-    /// Evict everything, or the entries of a template such as 'shop:<id>'
+    /// Evict everything, or the entries of a template such as `shop:<id>`
     Clear { template: Option<String> },
     /// Make reads skip the cache in every process; writes still evict
     Off { template: Option<String> },

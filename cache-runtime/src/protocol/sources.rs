@@ -23,7 +23,7 @@ pub(crate) struct Scope {
 
 pub(crate) struct Sources {
     local: Arc<Local>,
-    sources: RwLock<Vec<(Arc<Scope>, State)>>,
+    states: RwLock<Vec<(Arc<Scope>, State)>>,
     /// How many are not trusted. It spares reads the lock.
     distrusted: AtomicUsize,
 }
@@ -48,7 +48,7 @@ struct Shared {
 
 impl Sources {
     pub(crate) fn new(local: Arc<Local>) -> Self {
-        Self { local, sources: RwLock::default(), distrusted: AtomicUsize::new(0) }
+        Self { local, states: RwLock::default(), distrusted: AtomicUsize::new(0) }
     }
 
     /// The timer runs on the cache's `runtime`, so trust also lapses if the source's own is blocked.
@@ -77,11 +77,11 @@ impl Sources {
 
     fn any_distrusted(&self, covers: impl Fn(&Scope) -> bool) -> bool {
         self.distrusted.load(Ordering::SeqCst) > 0
-            && self.sources.read().iter().any(|(scope, state)| !state.is_trusted() && covers(scope))
+            && self.states.read().iter().any(|(scope, state)| !state.is_trusted() && covers(scope))
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Vec<(Arc<Scope>, State)>) -> T) -> T {
-        let mut sources = self.sources.write();
+        let mut sources = self.states.write();
         let result = change(&mut sources);
         let distrusted = sources.iter().filter(|(_, state)| !state.is_trusted()).count();
         self.distrusted.store(distrusted, Ordering::SeqCst);
@@ -128,7 +128,7 @@ impl Drop for SourceTrust {
 
 impl Shared {
     fn state(&self) -> State {
-        let sources = self.registry.sources.read();
+        let sources = self.registry.states.read();
         let own = sources.iter().find(|(scope, _)| Arc::ptr_eq(scope, &self.scope));
         own.map_or(State::Ended, |(_, state)| *state)
     }

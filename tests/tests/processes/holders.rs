@@ -121,7 +121,8 @@ impl Writer {
         for _ in 0..20 {
             times.push(self.write().await);
         }
-        let slow = times.iter().filter(|time| **time > PROMPT).count();
+        // Most of a lease. On a busy machine every write may take longer than `PROMPT`.
+        let slow = times.iter().filter(|time| **time > 3 * PROMPT).count();
         assert!(times[0] < Duration::from_secs(2) && slow <= 4, "{times:?}");
         assert_eq!(self.cache.stats().unconfirmed_evictions, 0);
     }

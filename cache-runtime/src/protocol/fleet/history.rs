@@ -64,8 +64,8 @@ impl History {
         self.bytes += list.len();
         let mut latest = self.writes.iter_mut().rev().take(2);
         match latest.find(|it| it.is_own == is_own && at < it.at + GROUP_TIME) {
-            Some(Write { number: last, names: Names::Listed(group), .. }) => {
-                *last = number;
+            Some(Write { number: highest, names: Names::Listed(group), .. }) => {
+                *highest = number;
                 group.extend(list);
             }
             _ => self.writes.push_back(Write { at, number, is_own, names: names.clone() }),

@@ -98,7 +98,7 @@ impl Keeper {
     ) {
         let (bus, local) = (self.bus.clone(), self.local.clone());
         let (Some(mut signals), mut doubt) = (bus.signals(), Doubt::default()) else { return };
-        let send = |update| {
+        let deliver = |update| {
             let (store, bus) = (&store, &bus);
             async move {
                 _ = timeout(patience, store.first_attempt()).await;
@@ -110,7 +110,7 @@ impl Keeper {
             let now = Instant::now();
             if sent.is_none() && self.update_due(now).is_some_and(|due| due <= now) {
                 let (update, purpose) = self.prepare(now);
-                replies.push(send(update));
+                replies.push(deliver(update));
                 sent = Some(purpose);
             }
             let update_due = self.update_due(now).filter(|_| sent.is_none());
@@ -122,7 +122,7 @@ impl Keeper {
                     doubt = latest;
                     self.meet_doubt(latest);
                 }
-                Some(reply) = replies.next() => sent.take().map_or((), |it| self.conclude(it, reply)),
+                Some(reply) = replies.next() => sent.take().map_or((), |it| self.conclude(it, &reply)),
                 Some(signal) = signals.recv() => self.hear(signal),
                 request = requests.recv() => {
                     let Some(request) = request else { break };
@@ -142,7 +142,7 @@ impl Keeper {
         self.is_leaving = true;
         let (update, _) = self.prepare(Instant::now());
         if update.notice.is_some() {
-            _ = send(update).await;
+            _ = deliver(update).await;
         }
     }
 
@@ -209,10 +209,10 @@ impl Keeper {
         (update, sent)
     }
 
-    fn conclude(&mut self, sent: Sent, reply: Result<RecordReply, StoreError>) {
+    fn conclude(&mut self, sent: Sent, reply: &Result<RecordReply, StoreError>) {
         let now = Instant::now();
         self.holder.end_update(now);
-        match &reply {
+        match reply {
             Ok(reply) => self.take_reply(&sent, reply, now),
             Err(error) => {
                 if self.failing_since.is_none() {

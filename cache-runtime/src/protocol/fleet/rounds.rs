@@ -74,7 +74,9 @@ impl Rounds {
             // The holders in a record that was lost still serve until their leases end.
             not_before: not_before.max(local_time(record.born.after(LEASE))),
         };
-        early.into_iter().for_each(|released| round.release(released));
+        for released in early {
+            round.release(released);
+        }
         self.open.push_back(round);
     }
 

@@ -27,8 +27,8 @@ pub(super) async fn of_primaries(
 ) -> Result<Vec<Option<Server>>, StoreError> {
     match &shared.connection()? {
         connection @ Connection::Server { .. } => {
-            let send = |command| connection.send_one(command, &shared.progress);
-            Ok(vec![Some(identify(send, &shared.record_key(), known, seed).await?)])
+            let ask = |command| connection.send_one(command, &shared.progress);
+            Ok(vec![Some(identify(ask, &shared.record_key(), known, seed).await?)])
         }
         #[cfg(feature = "cluster")]
         Connection::Cluster(nodes) => nodes.identify(known, seed).await,
@@ -37,12 +37,12 @@ pub(super) async fn of_primaries(
 
 /// Identifies the server that has `key`.
 pub(super) async fn identify<F: Future<Output = CommandResult>>(
-    send: impl Fn(Cmd) -> F,
+    ask: impl Fn(Cmd) -> F,
     key: &[u8],
     known: &[ServerId],
     seed: u64,
 ) -> Result<Server, StoreError> {
-    let run = |command: &str, script: &str| send(redis::cmd(command).arg((script, 1, key)).take());
+    let run = |command: &str, script: &str| ask(redis::cmd(command).arg((script, 1, key)).take());
     let info: Option<String> = decode(run("EVAL", INFO).await)?;
     if let Some(server) = info.and_then(|info| from_info(&InfoDict::new(&info))) {
         return Ok(server);
