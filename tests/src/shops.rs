@@ -15,7 +15,7 @@ pub const SHOP: &str = "shop:<id>";
 pub const SHORT: Duration = Duration::from_millis(50);
 pub const LONG: Duration = Duration::from_mins(10);
 /// Ample for a push to arrive on loopback.
-pub const PAST_THE_WINDOW: Duration = Duration::from_millis(10);
+pub const PUSH_TIME: Duration = Duration::from_millis(10);
 
 pub type Saved = Result<Shop, Failure>;
 pub type Many = Result<HashMap<u64, Shop>, Failure>;

@@ -375,7 +375,9 @@ impl Route {
             [("renewal", lease.is_some()), ("notice", notice.is_some()), ("swap", swap.is_some())];
         let parts: Vec<_> =
             parts.into_iter().filter(|(_, is_in)| *is_in).map(|(part, _)| part).collect();
-        parts.iter().for_each(|part| self.recorder.count(part, 1));
+        for part in &parts {
+            self.recorder.count(part, 1);
+        }
         let number = reply.record.position.number;
         self.recorder.trace(format_args!("process {}: record {parts:?}: {number}", self.process));
         self.recorder.count("record", 1);

@@ -1,7 +1,7 @@
 //! What a write evicts, and its races with loads.
 
 use cache_runtime::{cached, evict};
-use cache_tests::shops::{LONG, PAST_THE_WINDOW, Saved, held, ids, save_shop, shop, shops, stored};
+use cache_tests::shops::{LONG, PUSH_TIME, Saved, held, ids, save_shop, shop, shops, stored};
 use cache_tests::{ABSENT, Db, Found, Site, on_every_store, soon, start};
 use tokio::time::sleep;
 
@@ -85,7 +85,7 @@ async fn a_caller_after_an_eviction_does_not_take_the_running_load(site: &Site) 
     let (load, _holder) = held(&db.loads, &here, shop(db, 1)).await;
     there.scope(save_shop(db, 1)).await.unwrap();
     let late = start(&here, shop(db, 1));
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     load.release();
     assert_eq!(soon(late).await, Ok(db.row(1)));
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cache_runtime::cached;
 use cache_tests::shops::{
-    LONG, PAST_THE_WINDOW, listed_shop, put_shop, remote_shop, save_shop, shop, until_local,
+    LONG, PUSH_TIME, listed_shop, put_shop, remote_shop, save_shop, shop, until_local,
 };
 use cache_tests::{Db, Found, Linked, Server, connected, eventually, patient, soon, start};
 use futures_util::FutureExt;
@@ -17,7 +17,7 @@ const ROUNDS: usize = 4;
 /// Begins `read` at once, and only later lets the held replies through.
 async fn read_while_held(link: &Linked, read: impl Future<Output = Found>) -> Found {
     let restore = async {
-        sleep(PAST_THE_WINDOW).await;
+        sleep(PUSH_TIME).await;
         link.proxy.restore();
     };
     soon(join(link.proxied.scope(read), restore)).await.0
@@ -129,10 +129,10 @@ async fn a_reply_that_an_eviction_overtook_is_not_kept_or_shared() {
 
     link.proxy.hold_replies();
     let early = start(&link.proxied, shop(db, 1));
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     link.direct.scope(save_shop(db, 1)).await.unwrap();
     let late = start(&link.proxied, shop(db, 1));
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     link.proxy.restore();
 
     early.await.unwrap();
@@ -148,7 +148,7 @@ async fn a_reader_whose_runtime_was_blocked_never_gets_the_old_value() {
         until_local(&cache, || shop(db, 1)).await;
         db.commit(1);
         server.run(&["DEL", "shop:1"]);
-        std::thread::sleep(PAST_THE_WINDOW);
+        std::thread::sleep(PUSH_TIME);
         assert_eq!(cache.scope(shop(db, 1)).await, Ok(db.row(1)));
     }
 }
@@ -164,6 +164,6 @@ async fn hits_do_not_go_on_reading_a_demoted_primary() {
     let port = primary.local_addr().unwrap().port().to_string();
     link.server.run(&["REPLICAOF", "127.0.0.1", &port]);
     let new = link.db.commit(1);
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     assert_eq!(link.proxied.scope(remote_shop(link.db, 1)).await, Ok(Some(new)));
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use cache_runtime::cached;
-use cache_tests::shops::{LONG, PAST_THE_WINDOW, ids, shop, shops, until_local};
+use cache_tests::shops::{LONG, PUSH_TIME, ids, shop, shops, until_local};
 use cache_tests::{Db, Found, Linked, Site, eventually, on_every_store, on_redis, patient};
 use tokio::time::sleep;
 
@@ -60,7 +60,7 @@ async fn a_copy_expires_with_its_entry(site: &Site) {
     for _ in 0..3 {
         there.scope(shop(db, 1)).await.unwrap();
     }
-    sleep(TTL / 2 + PAST_THE_WINDOW).await;
+    sleep(TTL / 2 + PUSH_TIME).await;
     assert_eq!(there.scope(shop(db, 1)).await, Ok(db.row(1)));
 }
 
@@ -88,7 +88,7 @@ async fn a_plain_del_evicts_copies_too(site: &Site) {
     }
     db.commit(1);
     assert!(site.query::<bool>("DEL", "shop:1", &[]));
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     assert_eq!(cache.scope(shop(db, 1)).await, Ok(db.row(1)));
 }
 
@@ -98,7 +98,7 @@ async fn a_flush_evicts_copies_too() {
     until_local(&link.direct, || shop(link.db, 1)).await;
     link.db.commit(1);
     link.server.run(&["FLUSHALL"]);
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     let found = link.direct.scope(shop(link.db, 1)).await;
     assert_eq!(found, Ok(link.db.row(1)));
 }

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use cache_runtime::{Cache, evict, transaction};
-use cache_tests::shops::{
-    PAST_THE_WINDOW, held, listed_shop, save_shop, sees_a_late_commit, shop, stored,
-};
+use cache_runtime::Cache;
+use cache_tests::shops::{PUSH_TIME, held, save_shop, sees_a_late_commit, shop, stored};
 use cache_tests::{Db, Site, eventually, on_every_store, on_redis, patient, soon, start};
-use futures_util::future::{join, join_all};
-use tokio::time::{Instant, sleep};
+use futures_util::future::join_all;
+use tokio::time::sleep;
 
 on_every_store!(
     readers_of_a_marked_key_store_nothing,
@@ -27,7 +25,7 @@ async fn readers_of_a_marked_key_store_nothing(site: &Site) {
     there.scope(shop(db, 1)).await.unwrap();
     let committed = db.after_commit.hold_next();
     let (statement, _writer) = held(&db.before_commit, &here, save_shop(db, 1)).await;
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     assert_eq!(soon(there.scope(shop(db, 1))).await, Ok(db.row(1)));
     statement.release();
     committed.reached().await;
@@ -42,7 +40,7 @@ async fn a_caller_after_a_write_does_not_take_a_load_made_under_its_mark(site: &
     statement.release();
     writer.await.unwrap();
     let late = start(&here, shop(db, 1));
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     load.release();
     assert_eq!(soon(late).await, Ok(db.row(1)));
     assert_eq!(there.scope(shop(db, 1)).await, Ok(db.row(1)));

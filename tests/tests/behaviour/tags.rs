@@ -2,7 +2,7 @@
 
 use cache_runtime::{cached, evict};
 use cache_tests::shops::{
-    LONG, PAST_THE_WINDOW, SHORT, Saved, held, listed_shop, outlive_short, until_local,
+    LONG, PUSH_TIME, SHORT, Saved, held, listed_shop, outlive_short, until_local,
 };
 use cache_tests::{Db, Found, Site, on_every_store, on_redis, soon, start, stays_pending};
 use futures_util::future::join_all;
@@ -103,7 +103,7 @@ async fn a_tag_evicted_during_a_load_wins_even_for_a_caller_that_joins_it(site: 
     db.commit(1);
     there.evict_tag("city:0").await.unwrap();
     let late = join_all([&here, &there].map(|cache| start(cache, listed_shop(db, 1))));
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     load.release();
     assert_eq!(soon(late).await, [Ok(db.row(1)), Ok(db.row(1))]);
     assert_eq!(here.scope(listed_shop(db, 1)).await, Ok(db.row(1)));
@@ -139,7 +139,7 @@ async fn a_tag_that_redis_dropped_matches_nothing(site: &Site) {
         db.commit(id);
     }
     assert!(site.query::<bool>("DEL", "%tag:city:0", &[]));
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     // The first read gives the tag a new version, which must not revive the second entry.
     for id in [1, 2] {
         assert_eq!(cache.scope(listed_shop(db, id)).await, Ok(db.row(id)));

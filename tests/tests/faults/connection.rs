@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use cache_runtime::{Cache, Error, Mode};
 use cache_tests::deployment::add_user;
 use cache_tests::shops::{
-    PAST_THE_WINDOW, SHOP, held, listed_shop, put_shop, save_shop, shop, shops, stored, until_local,
+    PUSH_TIME, SHOP, held, listed_shop, put_shop, save_shop, shop, shops, stored, until_local,
 };
 use cache_tests::{Logs, connected, eventually, filtered, patient, soon, start};
 use futures_util::future::join_all;
@@ -21,7 +21,7 @@ async fn a_flush_fences_running_loads_and_drops_copies() {
     db.commit(1);
     db.commit(2);
     server.run(&["FLUSHDB"]);
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     hold.release();
     loading.await.unwrap();
     assert_current(here, db, 1).await;
@@ -81,7 +81,7 @@ async fn a_late_reply_reaches_no_other_call_and_leaves_no_lock() {
     let late = soon(here.scope(shops(db, &[1, 3]))).await;
     assert_eq!(late, Ok(db.rows(&[1, 3])));
     let next = start(here, shop(db, 2));
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     proxy.restore();
     assert_eq!(next.await, Ok(db.row(2)));
     soon(assert_current(there, db, 3)).await;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use cache_tests::deployment::replica_of;
-use cache_tests::shops::{PAST_THE_WINDOW, ids, save_shop, shop, shops, until_local};
+use cache_tests::shops::{PUSH_TIME, ids, save_shop, shop, shops, until_local};
 use cache_tests::{Server, eventually};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, Cmd, PushInfo, PushKind, cmd};
@@ -132,7 +132,7 @@ async fn a_primary_that_failed_over_keeps_its_clients_but_vouches_for_nothing() 
     successor.run(&["CLIENT", "KILL", "TYPE", "replica"]);
     let there = cache_tests::patient().redis(successor.url()).unwrap();
     there.scope(save_shop(db, 1)).await.unwrap();
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     assert!(server.query::<bool>(&["EXISTS", "shop:1"]));
     assert_current(here, db, 1).await;
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cache_runtime::Cache;
 use cache_tests::filtered::{KNOWN, NEW, assert_visible, insert_shops, rebuild, rejects};
-use cache_tests::shops::{PAST_THE_WINDOW, held, ids, outlive_short, save_shop, shop, stored};
+use cache_tests::shops::{PUSH_TIME, held, ids, outlive_short, save_shop, shop, stored};
 use cache_tests::{Db, Server, connected, eventually, patient, soon};
 use tokio::time::sleep;
 
@@ -82,7 +82,7 @@ async fn a_writer_killed_between_its_commit_and_its_eviction_leaves_nothing_stal
     let (server, cache, db) = set_up().await;
     cache.scope(shop(db, 1)).await.unwrap();
     let writer = Worker::held_in(&server, SAFE_LOCK_TTL, Call::Save(1)).await;
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     cache.scope(shop(db, 1)).await.unwrap();
     db.commit(1);
     writer.0.kill().await;
@@ -108,7 +108,7 @@ async fn a_killed_writers_mark_lapses_without_ending_a_second_writers() {
     db.commit(1);
     writer.0.kill().await;
 
-    sleep(LOCK_TTL + PAST_THE_WINDOW).await;
+    sleep(LOCK_TTL + PUSH_TIME).await;
     assert_eq!(cache.scope(shop(db, 1)).await, Ok(db.row(1)));
     assert_eq!(stored(&cache, 1).await, None);
     statement.release();
@@ -127,7 +127,7 @@ async fn a_put_that_was_frozen_past_its_mark_does_not_store() {
 
     frozen.0.thaw();
     frozen.finish().await;
-    sleep(PAST_THE_WINDOW).await;
+    sleep(PUSH_TIME).await;
     assert_eq!(cache.scope(shop(db, 1)).await, Ok(db.row(1)));
 }
 

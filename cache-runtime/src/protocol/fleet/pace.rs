@@ -77,7 +77,9 @@ mod tests {
             for writer in 0..processes {
                 if matches!(paces[writer].turn(now), Turn::At(at) if at <= now) {
                     paces[writer].published(now, processes - 1, processes);
-                    paces.iter_mut().for_each(|pace| pace.count_notice(now));
+                    for pace in &mut paces {
+                        pace.count_notice(now);
+                    }
                     count += 1;
                 }
             }
