@@ -23,6 +23,7 @@ impl<T> GrowingList<T> {
         }
     }
 
+    #[inline(never)]
     fn search(&self, fits: &dyn Fn(&T) -> bool, make: &dyn Fn() -> T) -> &T {
         let new = || Node { item: make(), next: OnceLock::new() };
         let mut node = self.0.get_or_init(new);

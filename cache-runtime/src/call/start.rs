@@ -65,7 +65,8 @@ impl<V: Shareable> Cached<'_, V> {
         Pending(Context::with(|context| self.start_in(context, target, hit)))
     }
 
-    #[inline]
+    /// `Context::with` calls this from two places.
+    #[inline(never)]
     fn start_in(
         &self,
         context: &Context,

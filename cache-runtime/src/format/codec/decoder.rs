@@ -14,6 +14,7 @@ use super::walk::{Names, RAW_JSON};
 use super::wire::{self, Dialect, Token};
 
 /// Reads exactly one value, and says which dialect it was written in.
+#[inline(never)]
 pub(super) fn read<V: DeserializeOwned>(
     mut payload: &[u8],
     depth: Depth,

@@ -45,11 +45,20 @@ impl Depth {
 pub(super) fn bounded<T: Send>(
     mut walk: impl FnMut(Depth) -> Result<T, Refusal> + Send,
 ) -> Result<T, Refusal> {
-    let mut outcome = walk(Depth { levels_left: INLINE_DEPTH, somes: 0 });
-    if outcome.as_ref().is_err_and(|refusal| refusal.cause() == Cause::TooDeep) {
-        on_large_stack(&mut || outcome = walk(Depth { levels_left: MAX_DEPTH, somes: 0 }));
+    let mut outcome = None;
+    repeat_if_too_deep(&mut |depth| {
+        let outcome = outcome.insert(walk(depth));
+        outcome.as_ref().is_err_and(|refusal| refusal.cause() == Cause::TooDeep)
+    });
+    outcome.expect("the walk runs at least once")
+}
+
+/// Not generic, so that each walk is compiled once.
+#[inline(never)]
+fn repeat_if_too_deep(is_too_deep: &mut (dyn FnMut(Depth) -> bool + Send)) {
+    if is_too_deep(Depth { levels_left: INLINE_DEPTH, somes: 0 }) {
+        on_large_stack(&mut || _ = is_too_deep(Depth { levels_left: MAX_DEPTH, somes: 0 }));
     }
-    outcome
 }
 
 /// Does nothing if the system has no thread to spare.

@@ -37,6 +37,7 @@ impl Encoded {
     }
 
     /// Replaces the payload.
+    #[inline(never)]
     pub(super) fn write<V: Serialize>(
         &mut self,
         value: &V,

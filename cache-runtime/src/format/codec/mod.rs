@@ -126,6 +126,7 @@ pub(crate) fn empty<V: Value>() -> Option<V> {
     shape::safe_empties::<V>().iter().find_map(|&marker| decode_exactly(&[marker]))
 }
 
+#[inline(never)]
 fn round_trip<V: Value>(
     value: &V,
     same: Same<V>,
@@ -163,6 +164,7 @@ fn check_hidden_fields<V: Value>(
 }
 
 /// Checks that `value` encodes to `payload`.
+#[inline(never)]
 fn check_encoding<V: Value>(
     value: &V,
     payload: &[u8],

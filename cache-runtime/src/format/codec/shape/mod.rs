@@ -22,7 +22,7 @@ use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::walk::{Names, contain_panic};
-use super::{Value, wire};
+use super::{Refusal, Value, wire};
 use crate::base::read_mostly::ReadMostly;
 use probe::Probe;
 use sample::Samples;
@@ -50,11 +50,14 @@ pub(super) fn safe_empties<V: Value>() -> &'static [u8] {
 
 /// An empty payload that `V` itself wrote is not made up, so its conversions may be given it.
 pub(super) fn note_if_empty<V: Value>(marker: u8) {
+    note_empty(TypeId::of::<V>(), facts::<V>(), marker);
+}
+
+fn note_empty(id: TypeId, known: Facts, marker: u8) {
     let Some(marker) = wire::EMPTIES.iter().find(|&&empty| empty == marker) else { return };
-    let known = facts::<V>();
     if known.safe_empties.is_empty() {
         let safe_empties = slice::from_ref(marker);
-        FACTS.write().insert(TypeId::of::<V>(), Facts { safe_empties, ..known });
+        FACTS.write().insert(id, Facts { safe_empties, ..known });
     }
 }
 
@@ -67,16 +70,21 @@ struct Facts {
 static FACTS: LazyLock<ReadMostly<HashMap<TypeId, Facts>>> = LazyLock::new(ReadMostly::default);
 
 fn facts<V: Value>() -> Facts {
-    let id = TypeId::of::<V>();
+    let takes_samples = || contain_panic(|| Ok(Samples::default().build(PhantomData::<V>).is_ok()));
+    facts_of(TypeId::of::<V>(), takes_samples, look::<V>)
+}
+
+/// Not generic, like the other functions here that touch `FACTS`, to keep users' builds short.
+fn facts_of(id: TypeId, takes_samples: fn() -> Result<bool, Refusal>, look: Look) -> Facts {
     let known = FACTS.read().get(&id).copied();
     known.unwrap_or_else(|| {
-        let takes_samples =
-            contain_panic(|| Ok(Samples::default().build(PhantomData::<V>).is_ok()));
-        let safe_empties: &[u8] = if takes_samples == Ok(true) { &wire::EMPTIES } else { &[] };
-        let facts = Facts { hides_fields: trace(look::<V>).hides_fields, safe_empties };
+        let safe_empties: &[u8] = if takes_samples() == Ok(true) { &wire::EMPTIES } else { &[] };
+        let facts = Facts { hides_fields: trace(look).hides_fields, safe_empties };
         *FACTS.write().entry(id).or_insert(facts)
     })
 }
+
+type Look = fn(&[usize], &mut Samples) -> Node;
 
 /// What a `Deserialize` asks for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,7 +128,7 @@ struct Trace {
 }
 
 /// Breadth first, so that paths, and with them the stack, stay short.
-fn trace(look: fn(&[usize], &mut Samples) -> Node) -> Trace {
+fn trace(look: Look) -> Trace {
     let (mut trace, mut samples) = (Trace::default(), Samples::default());
     trace.queue.push_back(Place::default());
     while let Some(place) = trace.queue.pop_front() {
