@@ -78,6 +78,8 @@ pub async fn hot_key(bench: &Bench) -> Result<Vec<Line>> {
     const WRITES: u32 = 40;
     const LOAD_TIME: Duration = Duration::from_millis(2);
     let ours = Ours::alone(&Setup { queries: Queries::Slow(LOAD_TIME), ..bench.setup() }).await?;
+    // The first write on a new Redis waits out a lease, and readers load meanwhile.
+    _ = ours.write(Change::of(0)).await;
     ours.read(&[0]).await;
 
     let done = Arc::new(AtomicBool::new(false));
