@@ -34,7 +34,8 @@ impl Hosting {
         name.uses_redis()
             && match self {
                 Self::Cluster(_) => name.knows_cluster(),
-                Self::WithoutTracking(_) => !name.needs_tracking(),
+                // That server has no `CLIENT` command, with which amalgam names its connections.
+                Self::WithoutTracking(_) => !name.needs_tracking() && name != Name::Amalgam,
                 Self::Server(_) | Self::Sentinel => true,
             }
     }

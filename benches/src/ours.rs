@@ -45,10 +45,7 @@ impl Ours {
     }
 
     pub async fn on(cache: Cache, setup: &Setup, db: Database) -> Result<Arc<Self>> {
-        if let Err(error) = cache.ready().await {
-            eprintln!("cache-runtime was not ready at once: {error}");
-            crate::support::wait::eventually(async || cache.ready().await.is_ok()).await;
-        }
+        cache.ready().await?;
         let installed = cache.install().is_ok();
         let calls = calls_for(setup)?;
         Ok(Arc::new(Self { cache, installed, db, calls }))
