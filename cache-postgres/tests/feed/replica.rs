@@ -58,6 +58,8 @@ async fn replica_lag_keeps_a_replicas_old_rows_out_of_the_cache() {
 
     let annotated = async |id| sell(&scene.db, id).await.unwrap();
     let unaware = cache("a:", Duration::ZERO).await;
+    // The first write to a new Redis waits for a lease, during which a quick replica would catch up.
+    unaware.evict("stock:0").await.unwrap();
     assert_eq!(unaware.scope(stale_keys(&replica, annotated)).await, 20);
     let aware = cache("b:", 4 * delay).await;
     assert_eq!(aware.scope(stale_keys(&replica, annotated)).await, 0);

@@ -6,7 +6,7 @@ use cache_runtime::{Cache, Error, transaction};
 use cache_tests::filtered::{self, KNOWN};
 use cache_tests::shops::{
     SHOP, held, ids, listed_shop, put_shop, remote_shop, save_shop, shop, shops, stored,
-    until_local,
+    until_local, warm,
 };
 use cache_tests::{Db, Linked, Site, eventually, on_every_store, on_redis, start};
 use tokio::time::Instant;
@@ -29,8 +29,8 @@ on_redis!(a_process_without_copies_sees_clears_and_switches);
 async fn warm_pair(site: &Site, db: &'static Db) -> (Cache, Cache) {
     let (here, there) = site.default_pair().await;
     for cache in [&here, &there] {
-        until_local(cache, || shop(db, 1)).await;
-        until_local(cache, || listed_shop(db, 1)).await;
+        warm(site, cache, || shop(db, 1)).await;
+        warm(site, cache, || listed_shop(db, 1)).await;
     }
     db.commit(1);
     (here, there)
@@ -108,7 +108,7 @@ async fn a_thousand_templates_can_be_cleared(site: &Site) {
     for index in 0..1000 {
         cache.clear_template(&format!("kind{index}:<id>")).await.unwrap();
     }
-    until_local(&cache, || shop(db, 1)).await;
+    warm(site, &cache, || shop(db, 1)).await;
     cache.scope(listed_shop(db, 1)).await.unwrap();
     db.commit(1);
     assert_eq!(is_current(&cache, db).await, [false, true]);
@@ -153,7 +153,7 @@ async fn one_template_can_be_off(site: &Site) {
         assert_eq!(is_current(&there, db).await, [true, false]);
     }
     here.on_template("shop:<other>").await.unwrap();
-    until_local(&there, || shop(db, 1)).await;
+    warm(site, &there, || shop(db, 1)).await;
     assert_eq!(is_current(&there, db).await, [true, false]);
 }
 
@@ -167,7 +167,11 @@ async fn nothing_is_stored_within_the_replica_lag(site: &Site) {
             1 => _ = cache.scope(put_shop(db, 1)).await.unwrap(),
             _ => cache.clear_template(SHOP).await.unwrap(),
         }
-        until_local(&cache, || shop(db, 1)).await;
+        eventually(async || {
+            cache.scope(shop(db, 1)).await.unwrap();
+            stored(&cache, 1).await.is_some()
+        })
+        .await;
         // Redis's clock is known to a few milliseconds.
         assert!(began.elapsed() > LAG * 9 / 10);
     }
