@@ -8,7 +8,7 @@ use cache_runtime::{Builder, Cache};
 use redis::FromRedisValue;
 
 use crate::deployment::Deployment;
-use crate::shops::{ids, shops};
+use crate::shops::{PUSH_TIME, ids, shops};
 use crate::{ABSENT, Db, PATIENCE, eventually};
 
 /// Longer than any test, so that a test which waits for a lock to be freed hangs unless it is.
@@ -86,6 +86,13 @@ impl Site {
     pub fn query<T: FromRedisValue>(&self, command: &str, key: &str, arguments: &[&str]) -> T {
         let key = format!("{}{key}", self.prefix);
         self.deployment().query(&[&[command, &key], arguments].concat())
+    }
+
+    /// Deletes `key` as some other client would, and waits for as long as its copies may last.
+    pub async fn delete(&self, key: &str) {
+        assert!(self.query::<bool>("DEL", key, &[]), "{key} is not in Redis");
+        let is_polled = matches!(self.deployment(), Deployment::Polling(_));
+        tokio::time::sleep(if is_polled { Duration::from_secs(1) } else { PUSH_TIME }).await;
     }
 
     /// The keys in Redis that match `pattern`, both without the prefix.

@@ -154,11 +154,14 @@ async fn every_call_in_a_join_counts(site: &Site) {
 
 async fn a_page_of_rows_is_evicted_by_any_one(site: &Site) {
     let (db, (here, there)) = (Db::leaked(), site.pair().await);
+    // Before any write. A first load that follows one by less than a round trip is not stored.
     for count in [100, 1000] {
         there.scope(page(db, count)).await.unwrap();
         let loads = here.stats().template("page:<count>").loads;
         here.scope(page(db, count)).await.unwrap();
         assert_eq!(here.stats().template("page:<count>").loads, loads);
+    }
+    for count in [100, 1000] {
         for id in [0, count / 2, count - 1] {
             here.scope(save_shop(db, id)).await.unwrap();
             assert_eq!(there.scope(page(db, count)).await, Ok(db.rows(ids(0..count))));

@@ -87,8 +87,7 @@ async fn a_plain_del_evicts_copies_too(site: &Site) {
         cache.scope(shop(db, 1)).await.unwrap();
     }
     db.commit(1);
-    assert!(site.query::<bool>("DEL", "shop:1", &[]));
-    sleep(PUSH_TIME).await;
+    site.delete("shop:1").await;
     assert_eq!(cache.scope(shop(db, 1)).await, Ok(db.row(1)));
 }
 

@@ -138,8 +138,7 @@ async fn a_tag_that_redis_dropped_matches_nothing(site: &Site) {
         cache.scope(listed_shop(db, id)).await.unwrap();
         db.commit(id);
     }
-    assert!(site.query::<bool>("DEL", "%tag:city:0", &[]));
-    sleep(PUSH_TIME).await;
+    site.delete("%tag:city:0").await;
     // The first read gives the tag a new version, which must not revive the second entry.
     for id in [1, 2] {
         assert_eq!(cache.scope(listed_shop(db, id)).await, Ok(db.row(id)));
