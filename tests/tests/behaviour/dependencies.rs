@@ -406,15 +406,10 @@ async fn an_eviction_that_redis_has_not_confirmed_counts_in_its_own_process() {
     let db = link.db;
     link.direct.scope(banner(db, 1)).await.unwrap();
     link.direct.peek::<u8>("unused").await.unwrap();
-    link.server.query::<()>(&[
-        "ACL",
-        "SETUSER",
-        "default",
-        "resetkeys",
-        "~banner:*",
-        "~%[hl]*",
-        "%R~*",
-    ]);
+    link.server.run(&["ACL", "SETUSER", "default", "resetkeys", "~banner:*", "~%[hl]*"]);
+    // Redis 6.2 refuses read-only keys, so there the old version cannot be read in any case.
+    let allow_reads = redis::cmd("ACL").arg(&["SETUSER", "default", "%R~*"]).take();
+    _ = allow_reads.exec(&mut link.server.connect().unwrap());
     link.proxied.scope(save_shop(db, 1)).await.unwrap();
     assert_eq!(link.proxied.stats().queued_evictions, 1);
     assert_eq!(link.proxied.scope(banner(db, 1)).await, Ok(db.row(1)));
