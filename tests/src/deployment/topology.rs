@@ -97,9 +97,9 @@ impl Topology {
     /// Lets the replica catch up, and then keeps every further write from it.
     pub fn stop_replication(&self, shard: usize) {
         self.await_replica(shard);
-        let primary = &self.primaries()[shard];
-        primary.run(&["ACL", "SETUSER", "default", "-psync", "-sync"]);
-        primary.run(&["CLIENT", "KILL", "TYPE", "replica"]);
+        // A refused PSYNC would do too, but on Redis 6.2 the replica then forgets that it was one.
+        self.replica(shard).run(&["CONFIG", "SET", "masterauth", "wrong"]);
+        self.primaries()[shard].run(&["CLIENT", "KILL", "TYPE", "replica"]);
     }
 
     /// Waits until the replica has all that was written so far.
@@ -149,7 +149,7 @@ impl Topology {
         }
         let (primary, replica) = (&self.primaries()[shard], self.replica(shard));
         primary.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
-        replica.run(&["ACL", "SETUSER", "default", "allcommands"]);
+        primary.run(&["CONFIG", "SET", "masterauth", ""]);
         if let Parts::Cluster(cluster, _) = &self.0 {
             cluster.announce(primary);
             self.await_replica(shard);
