@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use cache_runtime::{Cache, Mode};
+use cache_runtime::{Cache, Error, Mode};
 use cache_tests::deployment::{Cluster, RECORD};
 use cache_tests::shops::{ids, shop, shops};
 use cache_tests::{Db, Logs, connected, eventually, in_own_process, patient, soon};
@@ -14,8 +14,11 @@ use crate::traffic::{Traffic, assert_recovered};
 const VICTIM: usize = 1;
 
 /// Rows that the traffic leaves alone, and whose entries the victim holds or does not hold.
+/// It holds none of their versions, which an eviction needs too.
 fn rows(cluster: &Cluster, on_victim: bool) -> &'static [u64] {
-    let is_wanted = |id: &u64| (cluster.first_owner(&format!("shop:{id}")) == VICTIM) == on_victim;
+    let holds = |key: String| cluster.first_owner(&key) == VICTIM;
+    let is_wanted =
+        |id: &u64| holds(format!("shop:{id}")) == on_victim && !holds(format!("%key:shop:{id}"));
     ids((10_000..).filter(is_wanted).take(10))
 }
 
@@ -142,6 +145,75 @@ async fn a_process_can_start_while_a_node_is_frozen() {
     cluster.nodes[VICTIM].freeze();
     let builder = Cache::builder().timeout(Duration::from_millis(1500));
     until_cached(&builder.cluster(cluster.urls()).unwrap(), kept).await;
+}
+
+/// Other processes go on reading from the healthy nodes, so an eviction that waited would leave them stale.
+#[tokio::test]
+async fn a_node_that_says_the_cluster_is_down_holds_up_no_eviction_elsewhere() {
+    let (cluster, db) = (Cluster::start(), Db::leaked());
+    let (lost, kept) = (rows(&cluster, true), rows(&cluster, false));
+    let cache = connected(patient().cluster(cluster.urls()).unwrap()).await;
+    say_cluster_is_down(&cluster, VICTIM).await;
+    for (&lost, kept) in lost.iter().zip(kept) {
+        assert_eq!(cache.scope(shop(db, lost)).await, Ok(db.row(lost)));
+        cache.evict(format!("shop:{kept}")).await.unwrap();
+    }
+    until_cached(&cache, kept).await;
+}
+
+#[tokio::test]
+async fn a_cluster_that_is_down_on_every_node_is_unavailable() {
+    let (cluster, db) = (Cluster::start(), Db::leaked());
+    let cache = connected(Cache::builder().cluster(cluster.urls()).unwrap()).await;
+    for place in 0..cluster.nodes.len() {
+        say_cluster_is_down(&cluster, place).await;
+    }
+    eventually(async || {
+        assert_eq!(cache.scope(shop(db, 1)).await, Ok(db.row(1)));
+        matches!(cache.ready().await, Err(Error::Unavailable(cause))
+            if cache.stats().mode == Mode::Unavailable && cause.to_string().contains("cluster is down"))
+    })
+    .await;
+}
+
+/// A restarted primary says so for two seconds, and one that lacks a slot for good.
+async fn say_cluster_is_down(cluster: &Cluster, place: usize) {
+    let node = &cluster.nodes[place];
+    node.run(&["CLUSTER", "DELSLOTS", &Cluster::first_slots(place).start.to_string()]);
+    eventually(async || node.query::<String>(&["CLUSTER", "INFO"]).contains("state:fail")).await;
+}
+
+#[tokio::test]
+async fn a_process_that_starts_while_any_one_node_is_dead_evicts_from_the_others() {
+    for dead in 0..3 {
+        let mut cluster = Cluster::start();
+        let key = (0..).map(|id| format!("shop:{id}")).find(|key| cluster.first_owner(key) != dead);
+        let (key, urls) = (key.unwrap(), cluster.urls());
+        let owner = cluster.first_owner(&key);
+        cluster.nodes[owner].run(&["SET", &key, "old"]);
+        cluster.nodes[dead].kill();
+        let cache = Cache::builder().cluster(urls).unwrap();
+        // Without the record's node it counts as unconfirmed, and stays queued.
+        _ = cache.evict(&key).await;
+        let entry = || cluster.nodes[owner].query::<Option<Vec<u8>>>(&["GET", &key]);
+        eventually(async || entry().as_deref() != Some(b"old")).await;
+    }
+}
+
+#[tokio::test]
+async fn a_slot_that_has_left_a_node_does_not_fail_with_it() {
+    let (mut cluster, db) = (Cluster::start(), Db::leaked());
+    let (moved, lost) = rows(&cluster, true).split_at(1);
+    let cache = connected(Cache::builder().cluster(cluster.urls()).unwrap()).await;
+    let slot = cluster.slot(&format!("shop:{}", moved[0]));
+    cluster.begin_move(slot, VICTIM, 0);
+    cluster.finish_move(slot, VICTIM, 0);
+    cluster.nodes[VICTIM].kill();
+    for &id in lost {
+        assert_eq!(cache.scope(shop(db, id)).await, Ok(db.row(id)));
+    }
+    until_cached(&cache, moved).await;
+    cache.evict(format!("shop:{}", moved[0])).await.unwrap();
 }
 
 #[tokio::test]

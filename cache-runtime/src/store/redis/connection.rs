@@ -8,12 +8,12 @@ use redis::{
     AsyncConnectionConfig, Cmd, ConnectionInfo, FromRedisValue, Pipeline, ProtocolVersion,
     PushInfo, PushKind, RedisResult, Value,
 };
-use tokio_util::sync::CancellationToken;
+use tokio::sync::SetOnce;
 
 use super::connector::{Connector, Multiplexed};
 use super::progress::Progress;
 use super::script::Script;
-use super::{Config, error};
+use super::{Config, Shared, error};
 use crate::base::store_error::StoreErrorKind;
 use crate::base::time::Instant;
 use crate::store::{Listener, StoreError};
@@ -30,7 +30,8 @@ pub(super) enum Connection {
     Server {
         connection: Multiplexed,
         tracks: bool,
-        closed: CancellationToken,
+        /// Why it is of no more use.
+        closed: Arc<SetOnce<StoreError>>,
     },
     #[cfg(feature = "cluster")]
     Cluster(super::cluster::Nodes),
@@ -75,9 +76,7 @@ impl Connection {
         // The server may only just have come up, and RESP2 would then last for no reason.
         match resp3().await {
             Ok(connection) => connection.unless_in_cluster().await,
-            Err(_) => {
-                Ok(Self::Server { connection, tracks: false, closed: CancellationToken::new() })
-            }
+            Err(_) => Ok(Self::Server { connection, tracks: false, closed: Arc::default() }),
         }
     }
 
@@ -86,10 +85,10 @@ impl Connection {
         Config { prefix, connector, .. }: &Config,
         listener: Arc<dyn Listener>,
     ) -> RedisResult<Self> {
-        let closed = CancellationToken::new();
+        let closed = Arc::new(SetOnce::new());
         let (on_close, prefix) = (closed.clone(), prefix.clone());
-        let config =
-            untimed().set_push_sender(on_push(prefix, listener, move || on_close.cancel()));
+        let config = untimed()
+            .set_push_sender(on_push(prefix, listener, move || _ = on_close.set(error::closed())));
         let mut connection = handshake(connector, server, ProtocolVersion::RESP3, config).await?;
         let setup = [track_on(), track_next()].into_iter().chain(Script::load_all());
         let replies = pipeline(&mut connection, setup).await?;
@@ -128,19 +127,28 @@ impl Connection {
         !matches!(self, Self::Server { .. })
     }
 
+    /// An unused key, on which the server can be tried.
+    pub(super) fn probe_key(&self, shared: &Shared) -> Vec<u8> {
+        match self {
+            Self::Server { .. } => shared.heartbeat_key(),
+            #[cfg(feature = "cluster")]
+            Self::Cluster(nodes) => nodes.probe_key.to_vec(),
+        }
+    }
+
     /// Ends when the connection is given up, or the server closes it. Without RESP3 only the next
     /// command shows the latter.
-    pub(super) async fn closed(&self) {
+    pub(super) async fn closed(&self) -> StoreError {
         match self {
-            Self::Server { closed, .. } => closed.cancelled().await,
+            Self::Server { closed, .. } => closed.wait().await.clone(),
             #[cfg(feature = "cluster")]
             Self::Cluster(_) => std::future::pending().await,
         }
     }
 
-    pub(super) fn give_up(&self) {
+    pub(super) fn give_up(&self, cause: StoreError) {
         match self {
-            Self::Server { closed, .. } => closed.cancel(),
+            Self::Server { closed, .. } => _ = closed.set(cause),
             #[cfg(feature = "cluster")]
             Self::Cluster(_) => {}
         }
@@ -179,7 +187,7 @@ impl Connection {
         let mut results = tokio::select! {
             biased;
             results = self.send(vec![command], progress, Instant::now()) => results,
-            () = self.closed() => return Err(NoReply::Broken(error::closed())),
+            cause = self.closed() => return Err(NoReply::Broken(cause)),
         };
         results.pop().unwrap_or_else(|| Err(NoReply::Broken(error::unexpected_reply())))
     }

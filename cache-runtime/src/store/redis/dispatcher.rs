@@ -63,8 +63,8 @@ impl<'a> Dispatcher<'a> {
     ) -> Result<Self, StoreError> {
         let features = probe(&connection, shared).await?;
         let sent = Instant::now();
-        let time = connection.send_one(Clock::command(&shared.heartbeat_key()), &shared.progress);
-        shared.clock.sample(sent, decode(time.await)?);
+        let time = Clock::command(&connection.probe_key(shared));
+        shared.clock.sample(sent, decode(connection.send_one(time, &shared.progress).await)?);
 
         let reply_budget = Semaphore::new(REPLY_BUDGET as usize);
         let dispatcher = Self { connection, features, reply_budget, shared };

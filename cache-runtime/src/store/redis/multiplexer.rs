@@ -8,9 +8,9 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::task::{coop, yield_now};
 
+use super::Shared;
 use super::dispatcher::{Dispatcher, Health, is_about_commands};
 use super::queue::{Request, Size};
-use super::{Shared, error};
 use crate::base::time::Instant;
 use crate::store::StoreError;
 
@@ -55,7 +55,7 @@ pub(super) async fn serve(shared: &Shared, dispatcher: &Dispatcher<'_>) -> Resul
                 Ok(()) => continue,
                 Err(error) => Health::Broken(error),
             },
-            () = &mut closed => Health::Broken(error::closed()),
+            cause = &mut closed => Health::Broken(cause),
             () = &mut heartbeat_wanted, if heartbeats.is_empty() => {
                 heartbeat_wanted.set(shared.heartbeat_wanted.notified());
                 heartbeats.push(dispatcher.heartbeat());

@@ -24,7 +24,7 @@ pub(super) async fn probe(
     connection: &Connection,
     shared: &Shared,
 ) -> Result<Features, StoreError> {
-    let key = shared.heartbeat_key();
+    let key = connection.probe_key(shared);
     let script = |mode| {
         let mut command = Cmd::new();
         PROBE.start(&mut command, mode, 1);

@@ -207,7 +207,7 @@ async fn serve(session: Session<'_>, shared: &Shared) -> Result<(), StoreError> 
         never = subscriber.listen(subscription.ok()) => match never {},
         error = failover => Err(error),
     };
-    dispatcher.connection.give_up();
+    dispatcher.connection.give_up(served.clone().err().unwrap_or_else(error::closed));
     if !shared.config.keeps_copies_in_outage {
         shared.listener.all_changed();
     }

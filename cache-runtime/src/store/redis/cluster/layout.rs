@@ -23,12 +23,6 @@ impl Layout {
         self.0.values().collect()
     }
 
-    pub(super) fn owner_of(&self, key: &[u8]) -> Option<&Address> {
-        let slot = Slot::for_key(key);
-        let (_, place) = self.owners().find(|(own, _)| *own == slot)?;
-        self.primaries().into_iter().nth(place)
-    }
-
     /// Each slot, with the place of its primary among [`Self::primaries`].
     pub(super) fn owners(&self) -> impl Iterator<Item = (Slot, usize)> {
         let primaries = self.primaries();

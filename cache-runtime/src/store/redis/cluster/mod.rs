@@ -35,8 +35,8 @@ use crate::store::{Listener, StoreError, Trust};
 pub(super) struct Nodes {
     connection: ClusterConnection<Multiplexed>,
     pub(super) tracks: bool,
-    /// As it was when they were opened.
-    layout: Arc<Layout>,
+    /// An unused key on a primary that was up when they were opened.
+    pub(super) probe_key: Arc<[u8]>,
     breakers: Arc<Breakers>,
     state: Arc<State>,
 }
@@ -64,13 +64,13 @@ impl Nodes {
             layout_doubted: Notify::new(),
             is_used: AtomicBool::new(false),
         });
-        let (layout, breakers) = Default::default();
-        let mut nodes = Self { connection, tracks: false, layout, breakers, state };
-        nodes.layout = Arc::new(nodes.layout().await?);
-        nodes.breakers = Arc::new(Breakers::new(&nodes.layout));
+        let (probe_key, breakers) = Default::default();
+        let mut nodes = Self { connection, tracks: false, probe_key, breakers, state };
+        nodes.breakers = Arc::new(Breakers::new(nodes.layout().await?));
+        nodes.probe_key = nodes.find_served_key(shared.heartbeat_key()).await.into();
         nodes.tracks = has_pushes
             && nodes
-                .send_beside(&shared.heartbeat_key(), track_on())
+                .send_beside(&nodes.probe_key, track_on())
                 .await
                 .is_ok_and(|reply| reply == Value::Okay);
         Ok(nodes)
@@ -231,9 +231,11 @@ fn unreachable(message: impl Into<Arc<str>>) -> StoreError {
 /// This client reports some of the server's refusals as errors.
 fn refusal(cause: RedisError) -> CommandResult {
     let error = error::from_client(&cause);
+    // A primary says this for two seconds after a restart, while the others serve. If this process
+    // gave them up too, it could not evict what other processes go on reading there.
     // The same code with another text means only that one slot has no node.
     if cause.code() == Some("CLUSTERDOWN") && error.to_string().contains("cluster is down") {
-        return Err(NoReply::Broken(error));
+        return Err(NoReply::Node(error));
     }
     if let Some((node, _)) = cause.redirect_node() {
         return Err(NoReply::Node(unreachable(format!("{node}: the node cannot be reached"))));

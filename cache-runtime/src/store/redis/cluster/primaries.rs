@@ -30,7 +30,7 @@ impl Nodes {
         known: &[ServerId],
         seed: u64,
     ) -> Result<Vec<Option<Server>>, StoreError> {
-        if !self.has_same_primaries().await? {
+        if !self.follow_layout().await? {
             self.state.layout_doubted.notify_one();
             return Err(replaced());
         }
@@ -65,7 +65,7 @@ impl Nodes {
         }
     }
 
-    /// Ends when the primaries are no longer those that the connection began with.
+    /// Ends when the primaries are no longer those that the connection began with, or all are failing.
     async fn replacement(&self) -> StoreError {
         let state = &self.state;
         loop {
@@ -73,10 +73,13 @@ impl Nodes {
             if !(is_doubted || state.is_used.swap(false, Ordering::Relaxed)) {
                 continue;
             }
-            if self.has_same_primaries().await == Ok(false) {
+            if self.follow_layout().await == Ok(false) {
                 return replaced();
             }
             if self.breakers.any_is_open() {
+                if self.primaries_by_key().all(|(_, breaker)| breaker.is_open()) {
+                    return unreachable("no primary of the cluster serves its keys");
+                }
                 state.layout_doubted.notify_one();
             }
             sleep(RECHECK).await;
@@ -118,7 +121,7 @@ impl Nodes {
     }
 
     fn address_of(&self, Seeds(seeds): &Seeds, key: &[u8]) -> Option<ConnectionInfo> {
-        let (host, port) = self.layout.owner_of(key)?;
+        let (host, port) = &self.breakers.of(key)?.address;
         // A cluster that announces no host is reached at the one that was asked.
         let host = match (host, seeds[0].addr()) {
             (Some(host), _) if !host.is_empty() => host,
@@ -153,13 +156,26 @@ impl Nodes {
         Ok(server)
     }
 
-    async fn has_same_primaries(&self) -> Result<bool, StoreError> {
-        Ok(self.layout().await?.primaries() == self.layout.primaries())
+    /// A key whose primary serves it, if there is one. A process that waited for one particular node
+    /// could not evict from the others, where processes that connected earlier go on reading.
+    pub(super) async fn find_served_key(&self, usual: Vec<u8>) -> Vec<u8> {
+        let served = async |key: Vec<u8>| {
+            decode::<()>(self.send_one(&Cmd::exists(&key)).await).is_ok().then_some(key)
+        };
+        if let Some(usual) = served(usual.clone()).await {
+            return usual;
+        }
+        let others = join_all(self.primaries_by_key().map(|(key, _)| served(key))).await;
+        others.into_iter().flatten().next().unwrap_or(usual)
+    }
+
+    /// Returns whether the primaries are still the same.
+    async fn follow_layout(&self) -> Result<bool, StoreError> {
+        Ok(self.breakers.follow(self.layout().await?))
     }
 
     fn primaries_by_key(&self) -> impl Iterator<Item = (Vec<u8>, &Breaker)> {
-        let keys = self.breakers.key_for_each(&[&self.state.prefix, HEARTBEAT].concat());
-        keys.into_iter().filter_map(|key| self.breakers.of(&key).map(|breaker| (key, breaker)))
+        self.breakers.with_keys(&[&self.state.prefix, HEARTBEAT].concat())
     }
 }
 
