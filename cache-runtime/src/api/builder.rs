@@ -10,7 +10,7 @@ use super::Cache;
 use crate::base::error::Error;
 use crate::base::time::LONGEST;
 use crate::local::Local;
-use crate::protocol::engine::{Engine, Settings};
+use crate::protocol::engine::Settings;
 use crate::store::memory::MemoryStore;
 use crate::store::redis::{self, Connector, Deployment, RedisStore, Security};
 
@@ -190,7 +190,7 @@ impl Builder {
         let local = Arc::new(Local::new(self.settings.local_bytes));
         let bytes = self.settings.local_bytes.max(Settings::default().local_bytes);
         let store = Arc::new(MemoryStore::new(bytes, local.clone()));
-        Cache(Engine::start(self.settings, store, local))
+        Cache::start(self.settings, store, local)
     }
 
     fn connect(self, deployment: Deployment, connector: Connector) -> Result<Cache, Error> {
@@ -205,7 +205,7 @@ impl Builder {
             keeps_copies_in_outage: !self.settings.outage_grace.is_zero(),
         };
         let store = Arc::new(RedisStore::start(deployment, config, local.clone())?);
-        Ok(Cache(Engine::start(self.settings, store, local)))
+        Ok(Cache::start(self.settings, store, local))
     }
 }
 

@@ -10,13 +10,15 @@ use crate::format::entry::{Entry, Stored};
 use crate::format::key::Key;
 use crate::format::raw_key::{self, HEARTBEAT};
 use crate::format::stamp::{Kind, Stamp};
+use crate::local::Local;
 use crate::protocol::context::{self, Context};
-use crate::protocol::engine::{Engine, EngineRef};
+use crate::protocol::engine::{Engine, EngineRef, Settings};
 use crate::protocol::eviction::Target;
 use crate::protocol::lock::{Holder, Lock};
+use crate::protocol::read::prefetch;
 use crate::protocol::write::{Ending, Write};
 use crate::stats::{DIRECT, Stats};
-use crate::store::{Action, MarkAction, Mode, Outcome, Step, StoreError};
+use crate::store::{Action, MarkAction, Mode, Outcome, Step, Store, StoreError};
 
 /// A store, its local tier and its connections. Clones are cheap and share all of them.
 ///
@@ -222,6 +224,13 @@ impl Cache {
             loads_in_progress: engine.flights.len() + engine.tasks.refreshes(),
             templates: engine.templates.snapshot(),
         }
+    }
+
+    /// `local` is the listener of `store`.
+    pub(crate) fn start(settings: Settings, store: Arc<dyn Store>, local: Arc<Local>) -> Self {
+        let cache = Self(Engine::start(settings, store, local));
+        cache.engine().into_iter().for_each(prefetch::start);
+        cache
     }
 
     /// `None` when disabled.

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use super::estimate;
 use crate::format::codec::{self, Difference, Refusal, Same, Value};
-use crate::local::AnyValue;
-use crate::protocol::read::Codec;
+use crate::local::{AnyValue, Codec};
 
 /// What a function with `remote = false` may return.
 #[diagnostic::on_unimplemented(

@@ -53,18 +53,23 @@ impl Lease {
         }
     }
 
-    /// Whether a call that began then may use copies. To ask keeps the lease renewed.
+    /// Whether a call that began then may use copies.
     #[inline]
     pub(crate) fn covers(&self, began: Instant) -> bool {
-        if !self.is_used.load(Ordering::Relaxed) {
-            self.note_use();
-        }
         self.offset(began) < self.until.load(Ordering::Acquire)
             && wall_clock() < self.wall_until.load(Ordering::Relaxed)
     }
 
+    /// Keeps it renewed. Only calls do that, so that an idle process delays no write.
+    #[inline]
+    pub(crate) fn note_use(&self) {
+        if !self.is_used() {
+            self.note_first_use();
+        }
+    }
+
     #[cold]
-    fn note_use(&self) {
+    fn note_first_use(&self) {
         self.is_used.store(true, Ordering::Relaxed);
         self.used.notify_one();
     }
@@ -73,6 +78,7 @@ impl Lease {
     pub(crate) async fn renewal(&self, began: Instant) {
         loop {
             let changed = self.changed.notified();
+            self.note_use();
             if self.covers(began) || !self.is_available() {
                 return;
             }
@@ -92,6 +98,7 @@ impl Lease {
         self.used.notified().await;
     }
 
+    #[inline]
     pub(crate) fn is_used(&self) -> bool {
         self.is_used.load(Ordering::Relaxed)
     }

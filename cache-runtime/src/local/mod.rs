@@ -3,17 +3,20 @@
 mod lease;
 #[cfg(test)]
 mod models;
+mod value;
 
-use std::any::{Any, TypeId};
+use std::any::TypeId;
 use std::hash::BuildHasher;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
 use smallvec::SmallVec;
+use tokio::sync::mpsc;
 
 pub(crate) use self::lease::{Lease, Term};
+pub(crate) use self::value::{AnyValue, Codec, Dependencies};
 use crate::base::random::RandomState;
 use crate::base::sync::{AtomicU64, ReadMostly};
 use crate::base::time::Instant;
@@ -29,44 +32,6 @@ const COPY_OVERHEAD: usize = 384;
 const TAG_OVERHEAD: usize = 200;
 /// A larger value is cloned outside its shard's lock, so that it holds up no notice.
 const QUICK_CLONE_BYTES: usize = 8 << 10;
-
-/// A value whose type the protocol need not know.
-#[derive(Clone)]
-pub(crate) struct AnyValue {
-    pub(crate) value: Arc<dyn Any + Send + Sync>,
-    pub(crate) is_empty: bool,
-    /// Apart from the tags that its function declares. A copy has them as watches instead.
-    pub(crate) dependencies: Option<Arc<Dependencies>>,
-}
-
-/// The keys of the versions that a value depends on.
-pub(crate) enum Dependencies {
-    /// Sorted and distinct.
-    Known(Box<[RawKey]>),
-    /// No version can vouch for the value, so nothing that is built on it may be stored.
-    Unknown,
-}
-
-impl Dependencies {
-    /// `None` if there are none.
-    pub(crate) fn of(names: impl IntoIterator<Item = RawKey>) -> Option<Arc<Self>> {
-        let mut names = Vec::from_iter(names);
-        names.sort_unstable();
-        names.dedup();
-        (!names.is_empty()).then(|| Arc::new(Self::Known(names.into())))
-    }
-}
-
-impl AnyValue {
-    /// `None` if they are unknown.
-    pub(crate) fn dependencies(&self) -> Option<&[RawKey]> {
-        match self.dependencies.as_deref() {
-            None => Some(&[]),
-            Some(Dependencies::Known(names)) => Some(names),
-            Some(Dependencies::Unknown) => None,
-        }
-    }
-}
 
 pub(crate) type TagWatches = SmallVec<[Arc<Watch>; 2]>;
 
@@ -85,6 +50,17 @@ pub(crate) struct LocalCopy {
     /// a change to its key, and is then judged by this.
     pub(crate) private: Option<Arc<Vec<u8>>>,
     /// Those of the template that made the copy, which saves a hit from looking them up.
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) value_bytes: usize,
+    pub(crate) codec: &'static Codec,
+    pub(crate) was_hit: AtomicBool,
+}
+
+/// A copy that had been hit when its key changed, and what it takes to make the next one.
+pub(crate) struct Dropped {
+    pub(crate) key: RawKey,
+    pub(crate) fingerprint: u64,
+    pub(crate) codec: &'static Codec,
     pub(crate) counters: Arc<Counters>,
     pub(crate) value_bytes: usize,
 }
@@ -131,6 +107,7 @@ impl LocalCopy {
         }
         // The lease is read before the tags' watches. In the other order, a tag's notice and then a
         // renewal could both arrive in between, and the renewed lease would cover an evicted copy.
+        local.lease.note_use();
         let is_covered = local.lease.covers(wanted.began);
         if !self.tags.is_empty() && self.has_fired_tag(local.watches.firings()) {
             return Usable::No;
@@ -159,6 +136,10 @@ impl LocalCopy {
 
     #[inline]
     pub(crate) fn count_hit(&self, counters: &Counters) {
+        // Not a plain store, which would take the cache line from the other cores at every hit.
+        if !self.was_hit.load(Ordering::Relaxed) {
+            self.was_hit.store(true, Ordering::Relaxed);
+        }
         let event = if self.is_stale { Event::StaleHit } else { Event::LocalHit };
         counters.count_hit(event, self.value.is_empty);
     }
@@ -199,6 +180,8 @@ pub(crate) struct Local {
     sharding: RandomState,
     pub(crate) watches: Watches,
     pub(crate) lease: Lease,
+    /// Hears of dropped copies, as far as it has room.
+    pub(crate) prefetcher: OnceLock<mpsc::Sender<Dropped>>,
 }
 
 impl Local {
@@ -209,6 +192,7 @@ impl Local {
             sharding: RandomState::default(),
             watches: Watches::default(),
             lease: Lease::new(),
+            prefetcher: OnceLock::new(),
         }
     }
 
@@ -267,7 +251,14 @@ impl Listener for Local {
         {
             private.expires = None;
         }
-        drop((shard, removed));
+        drop(shard);
+        if let Some((_, LocalCopy { fingerprint, codec, counters, value_bytes, was_hit, .. })) =
+            removed
+            && was_hit.into_inner()
+            && let Some(Ok(room)) = self.prefetcher.get().map(mpsc::Sender::try_reserve)
+        {
+            room.send(Dropped { key: key.into(), fingerprint, codec, counters, value_bytes });
+        }
     }
 
     fn all_changed(&self) {

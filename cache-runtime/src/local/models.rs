@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use loom::thread::{Builder, JoinHandle};
 use tokio::sync::Notify;
 
-use super::{AnyValue, Local, LocalCopy, Term, Usable, Wanted};
+use super::{AnyValue, Codec, Local, LocalCopy, Term, Usable, Wanted};
 use crate::base::sync::model;
 use crate::base::time::Instant;
 use crate::stats::Templates;
@@ -17,6 +17,13 @@ use crate::store::{Listener, Watch};
 const KEY: &[u8] = b"shop:7";
 const TAG: &[u8] = b"%tag:city:Oslo";
 const HOUR: Duration = Duration::from_hours(1);
+const CODEC: &Codec = &Codec {
+    type_id: TypeId::of::<u8>(),
+    shape: || 0,
+    decode: |_| None,
+    empty: || None,
+    footprint: |_| 1,
+};
 
 fn spawn(thread: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
     Builder::new().stack_size(256 << 10).spawn(thread).unwrap()
@@ -37,6 +44,8 @@ fn copy(tag: Option<Arc<Watch>>) -> LocalCopy {
         tags: tag.into_iter().collect(),
         counters: Templates::default().counters("shop:<id>"),
         value_bytes: 1,
+        codec: CODEC,
+        was_hit: false.into(),
     }
 }
 

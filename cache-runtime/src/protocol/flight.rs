@@ -153,6 +153,10 @@ impl Flights {
         }
     }
 
+    pub(crate) fn has(&self, key: &RawKey) -> bool {
+        self.0.contains_key(key)
+    }
+
     pub(crate) fn shrink(&self) {
         self.0.shrink_to_fit();
     }

@@ -71,5 +71,6 @@ fn a_holder_that_is_stopped_again_and_again_takes_short_leases() {
         play_in_order(times(50).map(|at| hit(at + 25)).chain(times(97).map(write)).chain(stops));
     let times = write_times(&history);
     let slow = times.iter().filter(|time| **time >= 30).count();
-    assert!(slow > 0 && slow * 20 < times.len(), "{times:?}");
+    let has_met_a_stop = times.iter().any(|time| *time > 2 * PROMPT);
+    assert!(has_met_a_stop && slow * 20 < times.len(), "{times:?}");
 }

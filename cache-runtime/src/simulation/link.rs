@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, ready};
+use futures_util::future::{BoxFuture, OptionFuture, ready};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
@@ -27,7 +27,8 @@ use crate::format::raw_key::{RECORD, RawKey};
 use crate::format::stamp::Kind;
 use crate::store::{
     self, Action, Answer, Bus, Change, FilterAction, Listener, MarkAction, Mode, Outcome,
-    PendingReply, RecordReply, RecordUpdate, Reply, Signal, Step, Steps, Store, StoreError, Trust,
+    PendingReply, RecordReply, RecordUpdate, Reply, Sent, Signal, Step, Steps, Store, StoreError,
+    Trust,
 };
 
 /// A loop that only waits for a link without latency would keep the paused clock from moving.
@@ -283,8 +284,22 @@ impl Store for Link {
         response.map(read).boxed()
     }
 
-    fn submit(&self, steps: Steps) -> BoxFuture<'static, PendingReply> {
-        ready(self.run(steps)).boxed()
+    /// Now and then Redis lacks the script for the marks, which are then sent again.
+    fn submit(&self, steps: Steps) -> (Sent, PendingReply) {
+        let is_mark = |step: &Step| matches!(step.action, Action::Mark { .. });
+        if !(steps.iter().any(is_mark) && one_in(8)) {
+            return (ready(()).boxed(), self.run(steps));
+        }
+        let (link, began) = (self.clone(), self.0.route.recorder.now());
+        let refusal = self.send(Vec::new(), Command::Identify);
+        let resent = async move {
+            if OptionFuture::from(refusal).await.flatten().is_some() {
+                return Reply { was_resent: true, ..link.run(steps).await };
+            }
+            link.0.route.record_failure(steps.iter().map(|step| &step.key), began, 0);
+            Reply::failed(steps.len(), &StoreError::timed_out())
+        };
+        (ready(()).boxed(), resent.boxed())
     }
 
     fn now(&self) -> StoreTime {

@@ -22,7 +22,7 @@ use crate::Cache;
 use crate::base::random;
 use crate::format::stamp::Kind;
 use crate::local::Local;
-use crate::protocol::engine::{Engine, Settings};
+use crate::protocol::engine::Settings;
 use crate::protocol::eviction::LAST_REPEAT;
 
 /// A call that has not ended so long after the last event is hung.
@@ -100,7 +100,7 @@ impl World {
             recorder: self.recorder.clone(),
             refusals: Mutex::default(),
         });
-        let cache = Cache(Engine::start(settings, Arc::new(link.clone()), local));
+        let cache = Cache::start(settings, Arc::new(link.clone()), local);
         Process { number, network, cache, link, tasks: JoinSet::new() }
     }
 

@@ -40,16 +40,18 @@ pub enum Mode {
 }
 
 pub(crate) type PendingReply = BoxFuture<'static, Reply>;
+/// Resolves once some steps have left the process, and nothing that it sends later can overtake
+/// them. The exception is a reply that [`was_resent`](Reply::was_resent).
+pub(crate) type Sent = BoxFuture<'static, ()>;
 
 pub(crate) trait Store: Send + Sync {
     /// Starts independent steps, which go on whether or not the future is polled. Only claims may
     /// be left out once it is dropped.
     fn run(&self, steps: Steps) -> PendingReply;
 
-    /// Like `run`, but first resolves when the steps have left the process, so that the caller can
-    /// return and leave the reply to another task.
-    fn submit(&self, steps: Steps) -> BoxFuture<'static, PendingReply> {
-        self.run(steps).map(|reply| ready(reply).boxed()).boxed()
+    /// Like `run`, for a caller that goes on before the reply has come.
+    fn submit(&self, steps: Steps) -> (Sent, PendingReply) {
+        (ready(()).boxed(), self.run(steps))
     }
 
     /// What only an operator asks. `None` unless the store is Redis.

@@ -215,11 +215,13 @@ pub(crate) struct Reply {
     pub(crate) has_pushes: bool,
     /// The store is known to be down, so the failed steps did not happen.
     pub(crate) is_unsent: bool,
+    /// The store refused a step at first, as after `SCRIPT FLUSH`, so it ran later than it was sent.
+    pub(crate) was_resent: bool,
 }
 
 impl Reply {
     pub(crate) fn new(answers: Answers, sent: Instant) -> Self {
-        Self { answers, sent, has_pushes: true, is_unsent: false }
+        Self { answers, sent, has_pushes: true, is_unsent: false, was_resent: false }
     }
 
     pub(crate) fn failed(steps: usize, error: &StoreError) -> Self {

@@ -2,7 +2,7 @@
 
 use cache_runtime::{Cache, evict, transaction};
 use cache_tests::connection::{Connection, update_shop};
-use cache_tests::{Db, Failure, Hold, Server, connected, start};
+use cache_tests::{Db, Failure, Hold, Server, connected, patient, start};
 use futures_util::future::join_all;
 
 /// A mark with all of its slots in use.
@@ -50,15 +50,17 @@ async fn failing_writes_and_writes_through_connections() {
 #[tokio::test]
 async fn a_long_transaction_marks_a_shared_tag_once() {
     const WRITES: u64 = 5000;
-    let ((cache, server), db) = (cache_on_own_server().await, Db::leaked());
+    let (server, db) = (Server::start(), Db::leaked());
+    // These marks need no renewals, whose number would depend on the machine.
+    let cache = connected(patient().redis(server.url()).unwrap()).await;
     let long = transaction(async {
         for id in 0..WRITES {
             sell(db, id).await.unwrap();
         }
         assert!(server.query::<usize>(&["STRLEN", TAG]) < LARGEST_MARK / 2);
     });
-    // A plain write takes two steps each for its key, the version of that, and its tag.
-    assert!(steps_of(&cache, &server, long).await <= 2 * 6 * WRITES);
+    // Two steps each for every key and its version, and two for the tag.
+    assert_eq!(steps_of(&cache, &server, long).await, 4 * WRITES + 2);
     assert_eq!(server.query::<Vec<String>>(&["KEYS", "shop:*"]), [""; 0]);
     assert_eq!(server.query::<usize>(&["STRLEN", TAG]), VERSION);
 }

@@ -24,6 +24,7 @@ mod logical;
 mod marks;
 mod monitoring;
 mod mutex;
+mod prefetch;
 mod private;
 mod puts;
 mod result_tags;

@@ -52,12 +52,27 @@ async fn tags_add_none_to_a_hit() {
     assert_eq!(trips(&link, "listed:", listed_shop(link.db, 1)).await, 0);
 }
 
-/// The mark, its notice and its release. The notice travels beside the body, or else the release.
+/// The marks with their notice, and the release.
 #[tokio::test]
-async fn a_write_takes_three_at_most() {
+async fn a_write_takes_two() {
     let link = Linked::start().await;
-    assert!((2..=3).contains(&trips(&link, "shop:", save_shop(link.db, 1)).await));
-    assert!((2..=3).contains(&trips(&link, "shop:", put_shop(link.db, 1)).await));
+    link.proxy.delay_replies(Duration::from_millis(50));
+    assert_eq!(trips(&link, "shop:", save_shop(link.db, 1)).await, 2);
+    assert_eq!(trips(&link, "shop:", put_shop(link.db, 1)).await, 2);
+}
+
+/// A holder that heard only the first notice could read the old value again before the marks came.
+#[tokio::test]
+async fn marks_that_are_sent_again_are_followed_by_another_notice() {
+    let link = Linked::start().await;
+    link.server.run(&["SCRIPT", "FLUSH"]);
+    // This teaches Redis the script for notices again, but not that for marks.
+    link.direct.clear().await.unwrap();
+    let monitor = link.server.monitor();
+    link.proxied.evict("shop:1").await.unwrap();
+    let sent = monitor.sent_with("shop:1");
+    let last = |text| sent.iter().rposition(|command| command.contains(text)).unwrap();
+    assert!(last("\"join\"") < last("%leases"), "{sent:#?}");
 }
 
 #[tokio::test]
@@ -66,8 +81,9 @@ async fn evicting_a_tag_touches_none_of_its_entries() {
     for id in 0..100 {
         link.direct.scope(listed_shop(link.db, id)).await.unwrap();
     }
+    link.proxy.delay_replies(Duration::from_millis(50));
     link.server.reset_commands();
-    assert_eq!(trips(&link, "city:", link.proxied.evict_tag("city:0")).await, 3);
+    assert_eq!(trips(&link, "city:", link.proxied.evict_tag("city:0")).await, 2);
     let commands = link.server.commands();
     assert!(commands.values().sum::<u64>() < 80, "{commands:?}");
     assert_eq!(link.server.query::<Vec<String>>(&["KEYS", "listed:*"]).len(), 100);

@@ -187,7 +187,8 @@ async fn say_cluster_is_down(cluster: &Cluster, place: usize) {
 async fn a_process_that_starts_while_any_one_node_is_dead_evicts_from_the_others() {
     for dead in 0..3 {
         let mut cluster = Cluster::start();
-        let key = (0..).map(|id| format!("shop:{id}")).find(|key| cluster.first_owner(key) != dead);
+        let key =
+            (0..99).map(|id| format!("shop:{id}")).find(|key| cluster.first_owner(key) != dead);
         let (key, urls) = (key.unwrap(), cluster.urls());
         let owner = cluster.first_owner(&key);
         cluster.nodes[owner].run(&["SET", &key, "old"]);

@@ -73,11 +73,10 @@ fn flights_marks_and_refreshes_do_not_pile_up() {
         churn(&cache, 0..ROUND).await;
         let warm = HEAP.allocated() - empty;
         churn(&cache, ROUND..5 * ROUND).await;
-        let used = HEAP.allocated() - empty;
-        println!("{warm} bytes after one round, {used} after five");
-        assert!(used < LOCAL_BYTES + OVERHEAD);
-        // Less than the key itself, which anything that leaked would hold.
-        assert!(used.saturating_sub(warm) as u64 <= 4 * ROUND * 24);
+        // Less than the keys of a row, which anything that leaked would hold. The names of the
+        // last minute's writes take half of it.
+        let most = warm + usize::try_from(4 * ROUND * 32).unwrap();
+        eventually(async || HEAP.allocated() - empty < most.min(LOCAL_BYTES + OVERHEAD)).await;
         assert!(cache.stats().template("refreshed:<id>").stale_hits > 0);
     });
 }

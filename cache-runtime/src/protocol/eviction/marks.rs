@@ -17,7 +17,7 @@ use crate::local::Local;
 use crate::protocol::background::{Held, Renewal, Renewals};
 use crate::protocol::fleet::{Answers, Fleet};
 use crate::protocol::flight::Flights;
-use crate::store::{Listener, MarkAction, Outcome, Step, Steps, Store, StoreError};
+use crate::store::{Listener, MarkAction, Outcome, Reply, Step, Steps, Store, StoreError};
 
 /// The marks of a hung write are renewed for no longer than this.
 const RENEWAL_LIMIT: Duration = Duration::from_mins(1);
@@ -259,8 +259,17 @@ impl Marks {
         };
         let joins = self.keys.iter_mut().filter(|key| !key.is_marked()).map(join).collect();
         self.error = None;
-        let outcomes = self.run(joins, updates).await;
-        let answers = self.announce();
+        let names = self.unannounced();
+        let (steps, groups) = with_updates(joins, updates);
+        // The notice must follow the marks, or a holder that has dropped its copy could read the old
+        // value again. It is posted whether or not they are placed.
+        let (sent, reply) = marker.store.submit(steps);
+        let mut answers = names.clone().map(|names| marker.fleet.post_behind(sent, names));
+        let reply = reply.await;
+        if reply.was_resent {
+            answers = names.map(|names| marker.fleet.post(names));
+        }
+        let outcomes = self.take_reply(reply, groups);
         for (key, outcome) in self.keys.iter_mut().filter(|key| !key.is_marked()).zip(outcomes) {
             key.answers.clone_from(&answers);
             let token = match outcome {
@@ -287,14 +296,12 @@ impl Marks {
         }
     }
 
-    /// Posts the notice for the keys that were just to be marked, whether or not they were.
-    ///
-    /// It must follow the marks. A holder that dropped its copy sooner could read the old value again.
-    fn announce(&mut self) -> Option<Answers> {
+    /// What the next notice must name, if anything.
+    fn unannounced(&mut self) -> Option<Names> {
         let updates = std::mem::take(&mut self.unannounced_updates);
         let keys = self.keys.iter().filter(|key| !key.is_marked()).map(|key| Name::Key(&key.key));
         let names = keys.chain(updates.iter().map(FilterUpdate::name)).collect();
-        (names != Names::default()).then(|| self.marker.fleet.post(names))
+        Some(names).filter(|names| *names != Names::default())
     }
 
     /// Returns each key's outcome, or `None` if it was not marked.
@@ -317,7 +324,9 @@ impl Marks {
             })
         };
         let steps = self.keys.iter().filter_map(leave).chain(extensions.into_iter().flatten());
-        let mut outcomes = self.run(steps.collect(), updates).await.into_iter();
+        let (steps, groups) = with_updates(steps.collect(), updates);
+        let reply = self.marker.store.run(steps).await;
+        let mut outcomes = self.take_reply(reply, groups).into_iter();
 
         // A token is never used again. A put that timed out can still reach Redis after the retry
         // queue has marked the key anew. Under the same token it would take that mark for its own,
@@ -338,16 +347,13 @@ impl Marks {
         outcomes
     }
 
-    /// Sends the steps with the updates, and returns the outcomes of the steps.
-    async fn run(&mut self, mut steps: Steps, updates: &[FilterUpdate]) -> Vec<Outcome> {
-        let count = steps.len();
-        let (groups, update_steps): (Vec<_>, Vec<_>) = FilterUpdate::steps(updates).unzip();
-        steps.extend(update_steps);
-        let reply = self.marker.store.run(steps).await;
+    /// Returns the outcomes of the steps that came before those of `groups`.
+    fn take_reply(&mut self, reply: Reply, groups: Vec<&[FilterUpdate]>) -> Vec<Outcome> {
         self.error = reply.error().or(self.error.take());
         let mut outcomes: Vec<_> = reply.outcomes().collect();
-        if !updates.is_empty() {
-            let failed = groups.into_iter().zip(outcomes.drain(count..));
+        if !groups.is_empty() {
+            let of_updates = outcomes.drain(outcomes.len() - groups.len()..);
+            let failed = groups.into_iter().zip(of_updates);
             let failed = failed.filter(|(_, outcome)| *outcome != Outcome::Applied);
             self.unconfirmed_updates = failed.flat_map(|(group, _)| group).cloned().collect();
         }
@@ -384,6 +390,13 @@ impl MarkedKey {
         let hold = hold_for(self.hold_until, lag);
         Step::mark(&self.key, token, hold.map_or(MarkAction::Leave, MarkAction::Hold))
     }
+}
+
+/// Appends a step for each group of updates.
+fn with_updates(mut steps: Steps, updates: &[FilterUpdate]) -> (Steps, Vec<&[FilterUpdate]>) {
+    let (groups, update_steps): (_, Vec<_>) = FilterUpdate::steps(updates).unzip();
+    steps.extend(update_steps);
+    (steps, groups)
 }
 
 /// An entry and its version, which stand side by side, are one target.

@@ -68,7 +68,15 @@ impl History {
                 *highest = number;
                 group.extend(list);
             }
-            _ => self.writes.push_back(Write { at, number, is_own, names: names.clone() }),
+            _ => {
+                // `bytes` does not count spare room.
+                for write in self.writes.iter_mut().rev().take(2) {
+                    if let Names::Listed(group) = &mut write.names {
+                        group.shrink_to_fit();
+                    }
+                }
+                self.writes.push_back(Write { at, number, is_own, names: names.clone() });
+            }
         }
         let is_due = |oldest: &Write, bytes| bytes > MOST_BYTES || at - oldest.at > KEPT_FOR;
         while let Some(oldest) = self.writes.pop_front_if(|oldest| is_due(oldest, self.bytes)) {

@@ -4,8 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep_until, timeout};
@@ -20,7 +21,9 @@ use crate::base::time::Instant;
 use crate::format::notice::{Message, Name, Names, Notice};
 use crate::format::record::Position;
 use crate::local::Local;
-use crate::store::{Bus, Doubt, Listener, RecordReply, RecordUpdate, Signal, Store, StoreError};
+use crate::store::{
+    Bus, Doubt, Listener, RecordReply, RecordUpdate, Sent, Signal, Store, StoreError,
+};
 
 /// The pause after an update has failed, unless a caller is waiting.
 const RETRY: Duration = Duration::from_millis(50);
@@ -28,7 +31,8 @@ const RETRY: Duration = Duration::from_millis(50);
 type Reader = oneshot::Sender<Result<RecordReply, StoreError>>;
 
 pub(super) enum Request {
-    Post(Names, Writer),
+    /// Posted once the steps have been sent.
+    Post(Sent, Names, Writer),
     /// Answered from an update that is sent after the request.
     Sync(Reader),
     Leave(Reader),
@@ -40,6 +44,8 @@ pub(super) struct Keeper {
     snapshot: Arc<Snapshot>,
     history: Arc<Mutex<History>>,
     holder: Holder,
+    /// The posts whose steps have not been sent yet.
+    held_back: FuturesUnordered<BoxFuture<'static, (Names, Writer)>>,
     rounds: Rounds,
     pace: Pace,
     keeps_copies: bool,
@@ -55,7 +61,7 @@ pub(super) struct Keeper {
 }
 
 /// What an update in flight is for.
-struct Sent {
+struct InFlight {
     at: Instant,
     /// The position that had been applied by then.
     applied: Option<Position>,
@@ -77,6 +83,7 @@ impl Keeper {
             local,
             snapshot,
             history,
+            held_back: FuturesUnordered::new(),
             rounds: Rounds::default(),
             pace: Pace::new(),
             keeps_copies,
@@ -107,6 +114,9 @@ impl Keeper {
         };
         let (mut replies, mut sent) = (FuturesUnordered::new(), None);
         loop {
+            while let Some(Some((names, writer))) = self.held_back.next().now_or_never() {
+                self.rounds.add(&names, writer);
+            }
             let now = Instant::now();
             if sent.is_none() && self.update_due(now).is_some_and(|due| due <= now) {
                 let (update, purpose) = self.prepare(now);
@@ -124,6 +134,7 @@ impl Keeper {
                 }
                 Some(reply) = replies.next() => sent.take().map_or((), |it| self.conclude(it, &reply)),
                 Some(signal) = signals.recv() => self.hear(signal),
+                Some((names, writer)) = self.held_back.next() => self.rounds.add(&names, writer),
                 request = requests.recv() => {
                     let Some(request) = request else { break };
                     self.take(request);
@@ -148,10 +159,10 @@ impl Keeper {
 
     fn take(&mut self, request: Request) {
         match request {
-            Request::Post(names, writer) => {
-                self.rounds.add(&names, writer);
+            Request::Post(steps, names, writer) => {
                 let number = self.holder.applied().map_or(0, |applied| applied.number) + 1;
                 self.history.lock().add(&names, number, true);
+                self.held_back.push(steps.map(|()| (names, writer)).boxed());
             }
             Request::Sync(reader) => self.readers.push(reader),
             Request::Leave(reader) => {
@@ -178,7 +189,7 @@ impl Keeper {
             .filter(|_| self.keeps_copies && self.is_subscribed == Some(true))
     }
 
-    fn prepare(&mut self, now: Instant) -> (RecordUpdate, Sent) {
+    fn prepare(&mut self, now: Instant) -> (RecordUpdate, InFlight) {
         let (mut update, mut renewal) = (self.snapshot.empty_update(), None);
         let mut turn = self.pace.turn(now);
         if std::mem::take(&mut self.is_leaving) {
@@ -199,7 +210,7 @@ impl Keeper {
             Turn::Unpublished => self.rounds.begin_posting().map(|_| Vec::new()),
         };
         self.sync_at = None;
-        let sent = Sent {
+        let sent = InFlight {
             at: now,
             applied: self.holder.applied(),
             renewal,
@@ -209,7 +220,7 @@ impl Keeper {
         (update, sent)
     }
 
-    fn conclude(&mut self, sent: Sent, reply: &Result<RecordReply, StoreError>) {
+    fn conclude(&mut self, sent: InFlight, reply: &Result<RecordReply, StoreError>) {
         let now = Instant::now();
         self.holder.end_update(now);
         match reply {
@@ -230,7 +241,7 @@ impl Keeper {
         }
     }
 
-    fn take_reply(&mut self, sent: &Sent, reply: &RecordReply, now: Instant) {
+    fn take_reply(&mut self, sent: &InFlight, reply: &RecordReply, now: Instant) {
         let (position, trust) = (reply.record.position, self.bus.trust());
         // Behind a proxy, this is the only sign that the server has been replaced.
         let has_gone_back = sent.applied.is_some_and(|applied| {

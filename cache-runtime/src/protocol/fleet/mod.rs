@@ -33,8 +33,8 @@ use crate::format::raw_key::{RECORD, RawKey};
 use crate::format::record::Record;
 use crate::local::Local;
 use crate::store::{
-    Action, Bus, GenerationsSwap, Mode, Outcome, RecordReply, RecordUpdate, Reply, Step, Steps,
-    Store, StoreError,
+    Action, Bus, GenerationsSwap, Mode, Outcome, RecordReply, RecordUpdate, Reply, Sent, Step,
+    Steps, Store, StoreError,
 };
 
 /// The longest lease, and so the longest that a holder can delay a write. It is not a setting,
@@ -97,7 +97,12 @@ impl Fleet {
 
     /// Tells the other processes to drop these copies. The caller has dropped its own.
     pub(crate) fn post(&self, names: Names) -> Answers {
-        let Some(answers) = self.ask(|done| Request::Post(names, done)) else {
+        self.post_behind(ready(()).boxed(), names)
+    }
+
+    /// The same, with a notice that reaches the store after these steps.
+    pub(crate) fn post_behind(&self, steps: Sent, names: Names) -> Answers {
+        let Some(answers) = self.ask(|done| Request::Post(steps, names, done)) else {
             return ready(Ok(())).boxed().shared();
         };
         // The keeper would say the same, but a write in an outage should cost no wait at all.

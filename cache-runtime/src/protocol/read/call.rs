@@ -1,6 +1,5 @@
 //! What the keys of one cached call have in common.
 
-use std::any::TypeId;
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
@@ -15,7 +14,7 @@ use crate::format::entry::TagVersion;
 use crate::format::generations::Generations;
 use crate::format::key::Member;
 use crate::format::raw_key::RawKey;
-use crate::local::{AnyValue, Watched};
+use crate::local::{AnyValue, Codec, Watched};
 use crate::protocol::caller::Caller;
 use crate::protocol::engine::Engine;
 use crate::protocol::filter::Filter;
@@ -32,15 +31,6 @@ const LOCK_TIME_PER_KEY: Duration = Duration::from_micros(100);
 
 /// Without pushes, a `DEL` from another client goes unseen for so long.
 const LIFE_WITHOUT_PUSHES: Duration = Duration::from_secs(1);
-
-/// What the protocol needs of the value's type.
-pub(crate) struct Codec {
-    pub(crate) type_id: TypeId,
-    pub(crate) shape: fn() -> u64,
-    pub(crate) decode: fn(&[u8]) -> Option<AnyValue>,
-    pub(crate) empty: fn() -> Option<AnyValue>,
-    pub(crate) footprint: fn(&AnyValue) -> usize,
-}
 
 /// What to do about a value that is kept past its `ttl`.
 #[derive(Clone, Copy, PartialEq, Hash)]

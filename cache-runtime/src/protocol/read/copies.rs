@@ -77,6 +77,8 @@ pub(super) fn keep(
         tags: watched.map(|watched| watched.tags.clone()).unwrap_or_default(),
         checked_at: AtomicU64::new(LocalCopy::NEVER_CHECKED),
         private: private.map(|private| private.entry),
+        codec: options.codec,
+        was_hit: false.into(),
         counters: options.counters.clone(),
         value_bytes: value_bytes.unwrap_or_else(|| (options.codec.footprint)(&result.value)),
     };

@@ -41,7 +41,7 @@ impl Lookup {
         let Call { engine, options, .. } = call;
         let mut tags = Tags::new(requests.iter().flatten().flat_map(|request| &request.tags));
         steps.extend(tags.claims(engine.store.now(), options.tag_life, track));
-        let (Reply { mut answers, sent, mut has_pushes, is_unsent }, generations) =
+        let (Reply { mut answers, sent, mut has_pushes, is_unsent, .. }, generations) =
             if is_store_silent {
                 (Reply::unsent(steps.len(), &StoreError::timed_out()), None)
             } else {

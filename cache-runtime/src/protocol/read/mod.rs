@@ -12,6 +12,7 @@ mod look;
 mod lookup;
 mod pending_store;
 mod placement;
+pub(crate) mod prefetch;
 pub(crate) mod verify;
 
 use std::collections::VecDeque;
@@ -27,7 +28,7 @@ use smallvec::SmallVec;
 use tracing::Instrument;
 
 use self::call::Call;
-pub(crate) use self::call::{Codec, OnExpiry, Options, Request};
+pub(crate) use self::call::{OnExpiry, Options, Request};
 use self::key_state::{Event, KeyRead, Next};
 pub(crate) use self::load::{BodyScope, Found, Load, Loaded, Prepare};
 use self::lookup::Lookup;
@@ -92,6 +93,7 @@ pub(crate) struct Progress {
 
 impl Read {
     pub(crate) fn new(engine: Arc<Engine>, options: Options, caller: Arc<Caller>) -> Self {
+        engine.local.lease.note_use();
         Self {
             requests: Vec::new(),
             has_lapsed_copy: false,

@@ -210,7 +210,8 @@ impl PendingStore {
             return;
         }
         let ((steps, reads_record), engine) = (self.take_steps(), self.call.engine.clone());
-        let mut reply = engine.store.submit(steps).await;
+        let (sent, mut reply) = engine.store.submit(steps);
+        sent.await;
         if let Some(reply) = (&mut reply).now_or_never() {
             self.confirm(reply, reads_record);
         } else if let Some(runtime) = engine.store.runtime() {

@@ -41,6 +41,14 @@ pub(super) struct Dispatcher<'a> {
     shared: &'a Shared,
 }
 
+/// How a round trip went.
+struct Trip {
+    /// One per step of the requests.
+    results: Vec<Decoded>,
+    health: Health,
+    was_resent: bool,
+}
+
 /// A reply that still lacks its large entries.
 pub(super) struct PartialReply {
     reply: Reply,
@@ -75,6 +83,11 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
+    /// Whether commands run in the order in which they are written. A proxy may have several servers.
+    pub(super) fn is_one_server(&self) -> bool {
+        self.features.many_keys
+    }
+
     /// Answers the requests, except those that must wait for [`Self::complete`].
     pub(super) async fn run(&self, mut requests: Vec<Request>) -> (Health, Vec<PartialReply>) {
         let mut watches = Vec::new();
@@ -83,7 +96,7 @@ impl<'a> Dispatcher<'a> {
             step.track &= self.connection.tracks();
         }
         let sent = Instant::now();
-        let (results, health) = self.run_steps(&requests, sent).await;
+        let Trip { results, health, was_resent } = self.run_steps(&requests, sent).await;
 
         let (mut results, mut partial) = (results.into_iter().zip(watches), Vec::new());
         for Request { steps, caller, .. } in requests {
@@ -98,7 +111,7 @@ impl<'a> Dispatcher<'a> {
                     }
                 });
             let mut reply = Reply::new(answers.collect(), sent);
-            reply.has_pushes = self.connection.tracks();
+            (reply.has_pushes, reply.was_resent) = (self.connection.tracks(), was_resent);
             if missing.is_empty() {
                 _ = caller.send(reply);
             } else {
@@ -141,8 +154,7 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
-    /// One result per step of the requests.
-    async fn run_steps(&self, requests: &[Request], sent: Instant) -> (Vec<Decoded>, Health) {
+    async fn run_steps(&self, requests: &[Request], sent: Instant) -> Trip {
         let since = requests.iter().map(|request| request.queued).min().unwrap_or(sent);
         let (steps, callers): (Vec<_>, Vec<_>) = requests
             .iter()
@@ -152,7 +164,7 @@ impl<'a> Dispatcher<'a> {
         let _budget = self.simplify_claims(&mut commands, &steps);
 
         let mut results = vec![Decoded::Done(Outcome::Absent); steps.len()];
-        let mut health = Health::Good;
+        let (mut health, mut was_resent) = (Health::Good, false);
         while !commands.is_empty() {
             let replies = self.send(&commands, &steps, since).await;
             let mut retries = Vec::new();
@@ -175,13 +187,14 @@ impl<'a> Dispatcher<'a> {
                 command.indexes.retain(|index| is_wanted(steps[*index], callers[*index]));
                 !command.indexes.is_empty()
             });
+            was_resent |= !retries.is_empty();
             commands = retries;
         }
         let is_full = |result: &Decoded| matches!(result, Decoded::Done(Outcome::Full));
         if results.iter().any(is_full) && self.shared.full_log.admits() {
             tracing::warn!("Redis is full: misses are not stored, while hits and evictions go on");
         }
-        (results, health)
+        Trip { results, health, was_resent }
     }
 
     /// Sends claims that travel alone as plain commands, as far as the budget for replies goes.

@@ -51,7 +51,7 @@ pub(crate) use self::sentinel::Sentinels;
 use self::subscriber::Channels;
 pub(crate) use self::supervisor::Deployment;
 pub(crate) use self::survey::{KeyFacts, PAGE, Survey};
-use super::{Bus, Listener, Mode, PendingReply, Reply, Steps, Store, StoreError, Trust};
+use super::{Bus, Listener, Mode, PendingReply, Reply, Sent, Steps, Store, StoreError, Trust};
 use crate::base::error::Error;
 use crate::base::store_error::StoreErrorKind;
 use crate::base::throttle::Throttle;
@@ -139,10 +139,10 @@ impl Store for RedisStore {
         self.shared.queue.push(steps, None)
     }
 
-    fn submit(&self, steps: Steps) -> BoxFuture<'static, PendingReply> {
+    fn submit(&self, steps: Steps) -> (Sent, PendingReply) {
         let (unwritten, written) = oneshot::channel();
         let reply = self.shared.queue.push(steps, Some(&Arc::new(unwritten)));
-        written.map(|_| reply).boxed()
+        (written.map(drop).boxed(), reply)
     }
 
     fn survey(&self) -> Option<Survey<'_>> {

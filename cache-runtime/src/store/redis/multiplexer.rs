@@ -78,9 +78,9 @@ pub(super) async fn serve(shared: &Shared, dispatcher: &Dispatcher<'_>) -> Resul
                 }
                 let size = requests.iter().map(Request::size).sum();
                 in_flight = in_flight + size;
-                // A cluster's node or a proxy's may lack a script, which must then be sent again, and
-                // a socket may be full. In those cases `submit` waits for the reply.
-                let is_written_at_once = connection.is_tracking_server() && in_flight.bytes <= SOCKET_BYTES;
+                // With several servers a later command may run first, and a socket may be full. In
+                // those cases the steps count as sent only once they have their reply.
+                let is_written_at_once = dispatcher.is_one_server() && in_flight.bytes <= SOCKET_BYTES;
                 let unwritten: Vec<_> = requests
                     .iter_mut()
                     .filter_map(|request| request.unwritten.take_if(|_| is_written_at_once))

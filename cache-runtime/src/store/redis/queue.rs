@@ -326,6 +326,7 @@ fn append(whole: &mut Reply, piece: Reply) {
     whole.sent = whole.sent.min(piece.sent);
     whole.has_pushes &= piece.has_pushes;
     whole.is_unsent &= piece.is_unsent;
+    whole.was_resent |= piece.was_resent;
 }
 
 impl Size {
