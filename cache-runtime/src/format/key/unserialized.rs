@@ -136,15 +136,23 @@ struct Printed<'a> {
 }
 
 impl Printed<'_> {
-    fn is<T: Serialize + ?Sized>(&self, scalar: &T) -> bool {
-        with_plain(scalar, |text| text == self.text)
+    fn is_number(&self, number: impl itoa::Integer) -> bool {
+        itoa::Buffer::new().format(number).as_bytes() == self.text
+    }
+
+    /// Most text needs no escapes, and then need not be printed again.
+    fn is_text(&self, text: &str) -> bool {
+        if self.text.contains(&b'%') {
+            return with_plain(text, |printed| printed == self.text);
+        }
+        text.as_bytes() == self.text
     }
 
     /// Whether the `Hash` wrote only the number, string, UUID or variant that the text shows.
     fn explains_hash(&self, Hashed { discriminants, bytes }: &Hashed) -> bool {
         macro_rules! is_any_of {
             ($($integer:ty)*) => {
-                $(bytes[..].try_into().is_ok_and(|n| self.is(&<$integer>::from_ne_bytes(n))))||*
+                $(bytes[..].try_into().is_ok_and(|n| self.is_number(<$integer>::from_ne_bytes(n))))||*
             };
         }
         let enums = discriminants.len() / size_of::<i64>();
@@ -155,7 +163,7 @@ impl Printed<'_> {
         let uuid = bytes.strip_prefix(&16_usize.to_ne_bytes()).unwrap_or(bytes);
         bytes.is_empty()
             || is_any_of!(i64 i32 u64 u32 i16 u16 i8 u8 i128 u128)
-            || string().is_some_and(|string| self.is(string))
+            || string().is_some_and(|string| self.is_text(string))
             || (uuid.len() == 16 && self.is_hex_of(uuid))
     }
 
@@ -179,8 +187,10 @@ impl Printed<'_> {
         let letters = |text: &'_ [u8]| -> Text {
             text.iter().filter(|b| b.is_ascii_alphanumeric()).map(u8::to_ascii_lowercase).collect()
         };
-        string.map_or_else(|| self.is(shown), |string| !string.contains('\\') && self.is(string))
-            || (letters(shown.as_bytes()) == letters(self.text) && (self.is_variant)())
+        string.map_or_else(
+            || self.is_text(shown),
+            |string| !string.contains('\\') && self.is_text(string),
+        ) || (letters(shown.as_bytes()) == letters(self.text) && (self.is_variant)())
     }
 }
 
