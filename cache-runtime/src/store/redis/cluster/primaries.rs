@@ -24,6 +24,15 @@ const RECHECK: Duration = Duration::from_millis(250);
 /// And this often while they are answered, for a primary that is replaced but stays up.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
+#[derive(PartialEq)]
+enum NodeState {
+    Up,
+    Down,
+    /// It answers only new connections. The client never gives up one that merely times out, as
+    /// after a firewall has forgotten it.
+    HalfOpen,
+}
+
 impl Nodes {
     pub(in crate::store::redis) async fn identify(
         &self,
@@ -61,11 +70,11 @@ impl Nodes {
     ) -> StoreError {
         tokio::select! {
             error = self.replacement() => error,
-            error = self.half_open_connection(seeds, config) => error,
+            error = self.watch_silent_nodes(seeds, config) => error,
         }
     }
 
-    /// Ends when the primaries are no longer those that the connection began with, or all are failing.
+    /// Ends when the primaries are no longer those that the connection began with.
     async fn replacement(&self) -> StoreError {
         let state = &self.state;
         loop {
@@ -77,19 +86,15 @@ impl Nodes {
                 return replaced();
             }
             if self.breakers.any_is_open() {
-                if self.primaries_by_key().all(|(_, breaker)| breaker.is_open()) {
-                    return unreachable("no primary of the cluster serves its keys");
-                }
                 state.layout_doubted.notify_one();
             }
             sleep(RECHECK).await;
         }
     }
 
-    /// Has each silent node identified again once it is back. Ends if one is back only for new
-    /// connections: the client never gives up one that merely times out, as after a firewall has
-    /// forgotten it.
-    async fn half_open_connection(&self, seeds: &Seeds, config: &Config) -> StoreError {
+    /// Has each silent node identified again once it is back. Ends if all are down, or one is back
+    /// only for new connections.
+    async fn watch_silent_nodes(&self, seeds: &Seeds, config: &Config) -> StoreError {
         // Not through the client, which holds up every node's commands while it connects to one.
         let answers_anew = async |key: &[u8]| {
             let Some(node) = self.address_of(seeds, key) else { return false };
@@ -98,23 +103,28 @@ impl Nodes {
             let reply = Cmd::exists(key).exec_async(&mut connection).await;
             reply.err().is_none_or(|refusal| refusal.redirect_node().is_some())
         };
-        let is_half_open = async |(key, breaker): (Vec<u8>, &Breaker)| {
+        let probe = async |(key, breaker): (Vec<u8>, &Breaker)| {
+            if !breaker.is_open() {
+                return NodeState::Up;
+            }
             if timeout(config.connect_timeout(), answers_anew(&key)).await != Ok(true) {
-                return false;
+                return NodeState::Down;
             }
-            let reply = self.send_one(&Cmd::exists(key)).await;
-            if reply.is_ok() {
-                breaker.note_return();
-                self.state.trust.doubt(None);
+            if self.send_one(&Cmd::exists(key)).await.is_err() {
+                return NodeState::HalfOpen;
             }
-            reply.is_err()
+            breaker.note_return();
+            self.state.trust.doubt(None);
+            NodeState::Up
         };
         loop {
             sleep(RECHECK).await;
             if self.breakers.any_is_open() {
-                let silent = self.primaries_by_key().filter(|(_, breaker)| breaker.is_open());
-                if join_all(silent.map(is_half_open)).await.contains(&true) {
+                let nodes = join_all(self.primaries_by_key().map(probe)).await;
+                if nodes.contains(&NodeState::HalfOpen) {
                     return unreachable("the connection to a node has gone silent");
+                } else if nodes.iter().all(|node| *node == NodeState::Down) {
+                    return unreachable("no primary of the cluster serves its keys");
                 }
             }
         }
