@@ -45,9 +45,9 @@ pub fn expand(model: &Model) -> TokenStream {
     );
     let (body, empty) = (body::pinned(model), keys::empty());
     let run = if stores {
-        code_at!(at => __write.put(__storing, (&__key, &__tags), __holder, __body, #late).await)
+        code_at!(at => __write.put(__storing, (&__key, &__tags), __stash, __body, #late).await)
     } else {
-        code!(__write.evict(__holder, __body, #late).await)
+        code!(__write.evict(__stash, __body, #late).await)
     };
     code! {
         #storing
@@ -63,7 +63,7 @@ pub fn expand(model: &Model) -> TokenStream {
             ::cache_runtime::__private::Write::new(#chosen, #first_template, __targets) #through
         };
         let __body = #body;
-        let __holder = ::cache_runtime::__private::ErrorsOf::new(&__body).holder();
+        let __stash = ::cache_runtime::__private::ErrorsOf::new(&__body).stash();
         let __outcome = #run;
         __form.restore(__outcome)
     }

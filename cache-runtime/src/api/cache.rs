@@ -14,7 +14,7 @@ use crate::local::Local;
 use crate::protocol::context::{self, Context};
 use crate::protocol::engine::{Engine, EngineRef, Settings};
 use crate::protocol::eviction::Target;
-use crate::protocol::lock::{Holder, Lock};
+use crate::protocol::lock::{Lock, LockHolder};
 use crate::protocol::read::prefetch;
 use crate::protocol::write::{Ending, Write};
 use crate::stats::{DIRECT, Stats};
@@ -177,7 +177,7 @@ impl Cache {
             return Ok(());
         };
         engine.store.first_attempt().await;
-        let (key, lock) = (HEARTBEAT.into(), Lock::new(Kind::Lock, Holder::new(false)));
+        let (key, lock) = (HEARTBEAT.into(), Lock::new(Kind::Lock, LockHolder::new(false)));
         let claim = lock.claim(&key, engine.settings.lock_ttl);
         // This changes nothing, but needs what storing and evicting need.
         let leave = Step::mark(&key, Stamp::new(Kind::Mark), MarkAction::Leave);
@@ -241,7 +241,7 @@ impl Cache {
     /// A write without a body.
     pub(crate) async fn apply(self, targets: Vec<Target>) -> Result<(), Error> {
         let Some(engine) = self.engine() else { return Ok(()) };
-        let write = Write::new(engine.clone(), Context::with(Context::write_scope));
+        let write = Write::new(engine.clone(), Context::current_transaction());
         let stats = engine.templates.begin_write(DIRECT);
         let evicted: Vec<_> = targets.iter().filter_map(Target::key).map(|_| DIRECT).collect();
         engine.templates.count_evictions(&evicted);

@@ -19,7 +19,7 @@ pub struct Batch<'a, Id, Row> {
     storing: &'a Storing<Option<Row>>,
     tag_parts: &'a [Key],
     /// Each distinct id, in the order asked. Its index here is that of its request.
-    ids: Vec<(Id, Source<Row>)>,
+    ids: Vec<(Id, Supply<Row>)>,
     /// The part of the read that the next run of the body is for.
     load: Option<Box<Load>>,
     /// For the ids without a local copy, if there are any.
@@ -28,7 +28,7 @@ pub struct Batch<'a, Id, Row> {
     surplus: Vec<(Id, Option<Row>)>,
 }
 
-enum Source<Row> {
+enum Supply<Row> {
     Known(Option<Row>),
     Read,
     /// The next run of the body.
@@ -60,7 +60,7 @@ where
         let (context, mut tags) = (Context::current(), Vec::new());
         let (engine, began) = (self.engine(&context), Instant::now());
         for (id, _) in asked.into_iter().zip(is_first).filter(|(_, is_first)| *is_first) {
-            let source = engine.map_or(Source::Body, |engine| {
+            let supply = engine.map_or(Supply::Body, |engine| {
                 let mut key = Key::default();
                 tags.clear();
                 let member = describe(&id, &mut key, &mut tags);
@@ -74,13 +74,13 @@ where
                     self.try_copy(&context, engine, key, &target, began, &mut hit)
                 });
                 let Err(miss) = tried else {
-                    return Source::Known(hit.flatten());
+                    return Supply::Known(hit.flatten());
                 };
                 let (scope, index) = ((&context, engine, began), batch.ids.len());
                 let is_read = self.request(&mut batch.read, scope, &target, index, miss);
-                if is_read { Source::Read } else { Source::Body }
+                if is_read { Supply::Read } else { Supply::Body }
             });
-            batch.ids.push((id, source));
+            batch.ids.push((id, supply));
         }
         batch
     }
@@ -100,9 +100,9 @@ where
     /// a leader that fails, so it also gets the ids that others are loading.
     pub async fn missing_at_once(&mut self) -> Option<Vec<Id>> {
         self.missing().await?;
-        for (_, source) in self.ids.iter_mut().filter(|(_, source)| matches!(source, Source::Read))
+        for (_, supply) in self.ids.iter_mut().filter(|(_, supply)| matches!(supply, Supply::Read))
         {
-            *source = Source::Body;
+            *supply = Supply::Body;
         }
         self.wanted()
     }
@@ -182,9 +182,9 @@ where
 
     /// Each distinct id with its row, in the order asked, and then any surplus.
     pub fn rows(self) -> impl Iterator<Item = (Id, Option<Row>)> {
-        let asked = self.ids.into_iter().map(|(id, source)| match source {
-            Source::Known(row) => (id, row),
-            Source::Read | Source::Body => (id, None),
+        let asked = self.ids.into_iter().map(|(id, supply)| match supply {
+            Supply::Known(row) => (id, row),
+            Supply::Read | Supply::Body => (id, None),
         });
         asked.chain(self.surplus)
     }
@@ -194,7 +194,7 @@ where
         let Progress { found, load, refresh } = self.read.as_mut()?.advance().await;
         self.take_found(found);
         for index in load.iter().flat_map(|load| load.indices()) {
-            self.ids[index].1 = Source::Body;
+            self.ids[index].1 = Supply::Body;
         }
         self.load = load;
         refresh
@@ -202,12 +202,12 @@ where
 
     fn take_found(&mut self, found: Found) {
         for (index, row) in found {
-            self.ids[index].1 = restore(row).map_or(Source::Body, Source::Known);
+            self.ids[index].1 = restore(row).map_or(Supply::Body, Supply::Known);
         }
     }
 
     fn wanted(&self) -> Option<Vec<Id>> {
-        let wanted = self.ids.iter().filter(|(_, source)| matches!(source, Source::Body));
+        let wanted = self.ids.iter().filter(|(_, supply)| matches!(supply, Supply::Body));
         Some(wanted.map(|(id, _)| id.clone()).collect::<Vec<_>>()).filter(|ids| !ids.is_empty())
     }
 
@@ -219,11 +219,11 @@ where
         rows: impl IntoIterator<Item = (Id, Row)>,
     ) -> Option<BoxFuture<'static, ()>> {
         let (mut rows, surplus) = sort_rows(rows, &self.ids.iter().map(|(id, _)| id).collect());
-        for (id, source) in self.ids.iter_mut().filter(|(_, source)| matches!(source, Source::Body))
+        for (id, supply) in self.ids.iter_mut().filter(|(_, supply)| matches!(supply, Supply::Body))
         {
             let row = rows.remove(id);
             self.storing.report_tags(&row, self.tag_parts);
-            *source = Source::Known(row);
+            *supply = Supply::Known(row);
         }
         if !surplus.is_empty() {
             for (id, row) in surplus {
@@ -235,7 +235,7 @@ where
             return None;
         }
         Some(load?.fill(&mut |index: usize, engine: &_, counters: &_| {
-            let row = if let Source::Known(row) = &self.ids[index].1 { row } else { &None };
+            let row = if let Supply::Known(row) = &self.ids[index].1 { row } else { &None };
             self.storing.prepare(row, self.tag_parts, engine, counters)
         }))
     }

@@ -1,7 +1,7 @@
 //! Whether a write can hold its body's error while it waits for the store.
 //!
 //! To hold an error that is not `Send` across an await would make the function's future lose `Send`.
-//! So the expansion calls `holder`, which exists at two levels of `Deref`, and the compiler picks.
+//! So the expansion calls `stash`, which exists at two levels of `Deref`, and the compiler picks.
 
 use std::convert::{Infallible, identity};
 use std::marker::PhantomData;
@@ -13,7 +13,7 @@ pub struct ErrorsOf<E>(AnyErrors<E>);
 pub struct AnyErrors<E>(PhantomData<fn() -> E>);
 
 /// Turns an `E` into an `H`, which is `Send`, if it can.
-pub struct Holder<E, H> {
+pub struct ErrorStash<E, H> {
     pub(super) can_hold: bool,
     pub(super) hold: fn(E) -> Result<H, E>,
     pub(super) restore: fn(H) -> E,
@@ -28,16 +28,16 @@ impl<E> ErrorsOf<E> {
 
 impl<E: Send> ErrorsOf<E> {
     #[must_use]
-    pub fn holder(&self) -> Holder<E, E> {
-        Holder { can_hold: true, hold: Ok, restore: identity }
+    pub fn stash(&self) -> ErrorStash<E, E> {
+        ErrorStash { can_hold: true, hold: Ok, restore: identity }
     }
 }
 
 #[expect(clippy::unused_self, reason = "the receiver carries a type that an expansion cannot name")]
 impl<E> AnyErrors<E> {
     #[must_use]
-    pub fn holder(&self) -> Holder<E, Infallible> {
-        Holder { can_hold: false, hold: Err, restore: |never| match never {} }
+    pub fn stash(&self) -> ErrorStash<E, Infallible> {
+        ErrorStash { can_hold: false, hold: Err, restore: |never| match never {} }
     }
 }
 

@@ -9,7 +9,7 @@ use futures_util::future::{BoxFuture, join};
 use smallvec::SmallVec;
 use tracing::Instrument;
 
-use super::errors::Holder;
+use super::errors::ErrorStash;
 use super::{Access, Storing};
 use crate::api::{Bloom, Cache};
 use crate::base::error::Error;
@@ -103,15 +103,15 @@ impl Write {
     /// Only the body's.
     pub async fn evict<T, E, H>(
         self,
-        holder: Holder<E, H>,
+        stash: ErrorStash<E, H>,
         body: Pin<&mut impl Future<Output = Result<T, E>>>,
         late: impl FnOnce(&T, &mut Targets),
     ) -> Result<T, E> {
         let Some(engine) = self.cache.engine() else { return body.await };
         let running =
-            Running::begin(engine, self.template, self.targets, self.access, holder.can_hold).await;
+            Running::begin(engine, self.template, self.targets, self.access, stash.can_hold).await;
         let context = running.context();
-        running.run(context, holder, body, late, |_, _| None).await
+        running.run(context, stash, body, late, |_, _| None).await
     }
 
     /// Evicts `key` like any other, and leaves the returned value there if that is safe.
@@ -122,7 +122,7 @@ impl Write {
         mut self,
         storing: Storing<V>,
         (key, tags): (&Key, &[Key]),
-        holder: Holder<E, H>,
+        stash: ErrorStash<E, H>,
         body: Pin<&mut impl Future<Output = Result<V, E>>>,
         late: impl FnOnce(&V, &mut Targets),
     ) -> Result<V, E> {
@@ -131,7 +131,7 @@ impl Write {
         let destination =
             Destination::establish(engine, self.access, key, tags, storing.tag_life());
         let running =
-            Running::begin(engine, self.template, self.targets, self.access, holder.can_hold);
+            Running::begin(engine, self.template, self.targets, self.access, stash.can_hold);
         let (running, destination) = join(running, destination).await;
         let mut context = running.context();
         let collector = Collector::inside(context.collector.take());
@@ -141,7 +141,7 @@ impl Write {
             let has_dependencies = collector.take().is_some();
             destination.filter(|_| !has_dependencies)?.put(&storing, key, value, engine)
         };
-        running.run(context, holder, body, late, put).await
+        running.run(context, stash, body, late, put).await
     }
 }
 
@@ -155,8 +155,8 @@ impl Running {
         access: Access,
         can_await_failure: bool,
     ) -> BoxFuture<'static, Box<Self>> {
-        let (engine, scope) = (engine.clone(), Context::with(Context::write_scope));
-        let is_open = access != Access::Pool && scope.transaction.is_none();
+        let (engine, transaction) = (engine.clone(), Context::current_transaction());
+        let is_open = access != Access::Pool && transaction.is_none();
         async move {
             if is_open {
                 uncommitted::note_write();
@@ -164,10 +164,11 @@ impl Running {
             let stats = engine.templates.begin_write(template);
             engine.templates.count_evictions(&targets.templates);
             let Targets { known, blind_filters, .. } = targets;
-            let write = stats.spend(write::Write::begin(engine, scope, known, blind_filters)).await;
+            let write =
+                stats.spend(write::Write::begin(engine, transaction, known, blind_filters)).await;
             if !can_await_failure {
-                // A body that commits and then fails must not return before the answers either.
-                stats.spend(write.await_answers()).await;
+                // A body that commits and then fails must not return before the acks either.
+                stats.spend(write.await_acks()).await;
             }
             Box::new(Self { write, is_open, stats })
         }
@@ -185,7 +186,7 @@ impl Running {
     async fn run<T, E, H>(
         self: Box<Self>,
         context: Context,
-        Holder { hold, restore, .. }: Holder<E, H>,
+        ErrorStash { hold, restore, .. }: ErrorStash<E, H>,
         body: Pin<&mut impl Future<Output = Result<T, E>>>,
         late: impl FnOnce(&T, &mut Targets),
         put: impl FnOnce(&T, &Engine) -> Option<Put>,

@@ -11,7 +11,7 @@ use crate::base::error::Error;
 use crate::format::raw_key;
 use crate::format::stamp::{Kind, Stamp};
 use crate::protocol::engine::Engine;
-use crate::protocol::sources::{Scope, SourceTrust};
+use crate::protocol::sources::{Coverage, SourceTrust};
 use crate::store::{Action, Outcome, Step, StoreError};
 
 /// Losing the identity costs one clear, so it lives long.
@@ -73,15 +73,18 @@ impl Source {
     /// Makes this process read what `rules` cover uncached, except while the trust is extended.
     /// It takes the place of an ended one with the same name.
     pub fn trust<'a>(&self, name: &str, rules: impl IntoIterator<Item = &'a Rule>) -> SourceTrust {
-        let mut scope = Scope { name: name.into(), templates: Vec::new(), filters: Vec::new() };
+        let mut coverage =
+            Coverage { name: name.into(), templates: Vec::new(), filters: Vec::new() };
         for rule in rules {
             match &rule.effect {
                 Effect::EvictKey | Effect::EvictTag => {
-                    scope.templates.push(rule.pattern.clone());
+                    coverage.templates.push(rule.pattern.clone());
                 }
-                Effect::Insert(filter) => scope.filters.push(filter.clone()),
+                Effect::Insert(filter) => coverage.filters.push(filter.clone()),
             }
         }
-        self.engine.sources.add(scope, &self.engine.store.runtime().unwrap_or_else(Handle::current))
+        self.engine
+            .sources
+            .add(coverage, &self.engine.store.runtime().unwrap_or_else(Handle::current))
     }
 }

@@ -1,4 +1,4 @@
-//! What processes publish to each other: a writer's notice, and a lease holder's answer to it.
+//! What processes publish to each other: a writer's notice, and a lease holder's acknowledgement (ack) of it.
 
 use super::key::Member;
 use super::raw_key::{self, Versioned};
@@ -11,7 +11,7 @@ const MOST_BYTES: usize = 64 << 10;
 /// A writer keeps a longer one for itself, in case of a failover, up to this size.
 const MOST_OWN_BYTES: usize = 4 << 20;
 
-const ANSWER: u8 = b'A';
+const ACK: u8 = b'A';
 const LISTED: u8 = b'L';
 const EVERYTHING: u8 = b'E';
 
@@ -20,13 +20,13 @@ const MEMBER: u8 = b'M';
 const DOUBT: u8 = b'D';
 const DEPARTURE: u8 = b'G';
 
-/// Names the channel on which a process hears its answers.
+/// Names the channel on which a process hears its acks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ProcessId(pub(crate) u64);
 
 pub(crate) enum Message {
     Notice(Notice),
-    Answer(Answer),
+    Ack(Ack),
 }
 
 pub(crate) struct Notice {
@@ -38,7 +38,7 @@ pub(crate) struct Notice {
 
 /// This lease's holder has applied every notice up to the position.
 #[derive(Clone, Copy)]
-pub(crate) struct Answer {
+pub(crate) struct Ack {
     pub(crate) lease: LeaseId,
     pub(crate) position: Position,
 }
@@ -61,9 +61,9 @@ pub(crate) enum Names {
 
 impl Message {
     pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
-        if let Some(mut bytes) = bytes.strip_prefix(&[ANSWER]).map(Cursor) {
+        if let Some(mut bytes) = bytes.strip_prefix(&[ACK]).map(Cursor) {
             let lease = LeaseId(bytes.number()?);
-            return Some(Self::Answer(Answer { lease, position: Position::parse(&mut bytes)? }));
+            return Some(Self::Ack(Ack { lease, position: Position::parse(&mut bytes)? }));
         }
         let mut bytes = Cursor(bytes);
         let position = Position::parse(&mut bytes)?;
@@ -90,9 +90,9 @@ impl Notice {
     }
 }
 
-impl Answer {
+impl Ack {
     pub(crate) fn to_bytes(self) -> Vec<u8> {
-        let mut bytes = [&[ANSWER][..], &self.lease.0.to_be_bytes()].concat();
+        let mut bytes = [&[ACK][..], &self.lease.0.to_be_bytes()].concat();
         self.position.write(&mut bytes);
         bytes
     }

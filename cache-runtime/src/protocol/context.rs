@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::dependencies::Collector;
 use super::engine::EngineRef;
-use super::write::{Scope, Transaction};
+use super::write::Transaction;
 use crate::format::key::Key;
 use crate::format::raw_key::{self, RawKey};
 
@@ -78,8 +78,8 @@ impl Context {
         self.busy.as_ref().is_some_and(|busy| busy.holds(key, tags))
     }
 
-    pub(crate) fn write_scope(&self) -> Scope {
-        Scope { transaction: self.transaction.clone() }
+    pub(crate) fn current_transaction() -> Option<Arc<Transaction>> {
+        Self::with(|context| context.transaction.clone())
     }
 
     pub(crate) fn add_busy(&mut self, mut names: SmallVec<[RawKey; 1]>) {

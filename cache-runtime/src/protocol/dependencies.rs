@@ -12,21 +12,21 @@ use crate::local::Dependencies;
 
 /// Gathers the dependencies of one run of a body.
 pub(crate) struct Collector {
-    found: Mutex<Found>,
+    collected: Mutex<Collected>,
     /// That of the enclosing load. It is told of each at once, and not when this load ends, since it
     /// may store a value although this one fails or is cancelled.
     outer: Option<Arc<Collector>>,
 }
 
 #[derive(Default)]
-struct Found {
+struct Collected {
     names: HashSet<RawKey>,
     has_unknown: bool,
 }
 
 impl Collector {
     pub(crate) fn inside(outer: Option<Arc<Self>>) -> Arc<Self> {
-        Arc::new(Self { found: Mutex::default(), outer })
+        Arc::new(Self { collected: Mutex::default(), outer })
     }
 
     /// A cached call, whether it will hit, load, fail or skip the cache.
@@ -47,20 +47,22 @@ impl Collector {
     pub(crate) fn inherit(&self, dependencies: &Dependencies) {
         match dependencies {
             Dependencies::Known(names) => self.add(names),
-            Dependencies::Unknown => self.chain().for_each(|it| it.found.lock().has_unknown = true),
+            Dependencies::Unknown => {
+                self.chain().for_each(|it| it.collected.lock().has_unknown = true);
+            }
         }
     }
 
     pub(crate) fn add<'a>(&self, names: impl IntoIterator<Item = &'a RawKey, IntoIter: Clone>) {
         let names = names.into_iter();
         if names.clone().next().is_some() {
-            self.chain().for_each(|it| it.found.lock().names.extend(names.clone().cloned()));
+            self.chain().for_each(|it| it.collected.lock().names.extend(names.clone().cloned()));
         }
     }
 
     /// `None` if there are none.
     pub(crate) fn take(&self) -> Option<Arc<Dependencies>> {
-        let Found { names, has_unknown } = std::mem::take(&mut *self.found.lock());
+        let Collected { names, has_unknown } = std::mem::take(&mut *self.collected.lock());
         if has_unknown { Some(Arc::new(Dependencies::Unknown)) } else { Dependencies::of(names) }
     }
 

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use super::caller::{Caller, PendingWake};
-use super::lock::Holder;
+use super::lock::LockHolder;
 use crate::base::random::RandomState;
 use crate::base::time::Instant;
 use crate::format::raw_key::RawKey;
@@ -57,7 +57,7 @@ pub(crate) struct SharedResult {
 
 struct Flight {
     class: Class,
-    members: usize,
+    participants: usize,
     last_id: u64,
     leader: Option<Leader>,
     result: Option<SharedResult>,
@@ -69,10 +69,10 @@ struct Flight {
     failed_rounds: u32,
     /// How many more waiters may load at once, beside whoever holds the lock.
     extra_loaders: usize,
-    /// The last member who was there at the failure. Those who come later wait as usual.
+    /// The last participant who was there at the failure. Those who come later wait as usual.
     last_id_at_failure: u64,
     /// The lock of another caller that the leader last found in the store.
-    last_holder: Option<Holder>,
+    last_holder: Option<LockHolder>,
 }
 
 struct Leader {
@@ -80,15 +80,15 @@ struct Leader {
     caller: Arc<Caller>,
 }
 
-/// One caller's membership of a flight. If it leads when it is dropped, a waiter takes over.
+/// One caller's place in a flight. If it leads when it is dropped, a waiter takes over.
 pub(crate) struct FlightGuard {
     flights: Arc<Flights>,
     key: RawKey,
     flight: Arc<Mutex<Flight>>,
-    member: Member,
+    participant: Participant,
 }
 
-struct Member {
+struct Participant {
     id: u64,
     caller: Arc<Caller>,
     /// The flight's `failed_rounds` before this caller's attempt, so that a round counts once.
@@ -103,7 +103,7 @@ struct Waiting {
     unanswered: Option<(PendingWake, u8)>,
 }
 
-/// What a member is to do next.
+/// What a participant is to do next.
 pub(crate) enum Role {
     Take(SharedResult),
     Lead,
@@ -142,8 +142,8 @@ impl Flights {
             flights.push(flight.clone());
             flight
         });
-        let member = flight.lock().admit(caller);
-        FlightGuard { flights: self.clone(), key: key.clone(), flight, member }
+        let participant = flight.lock().admit(caller);
+        FlightGuard { flights: self.clone(), key: key.clone(), flight, participant }
     }
 
     /// The running load of this key can no longer store, so its waiters should not wait for it.
@@ -168,12 +168,12 @@ impl Flights {
 
 impl FlightGuard {
     pub(crate) fn role(&mut self) -> Role {
-        self.flight.lock().role(&mut self.member)
+        self.flight.lock().role(&mut self.participant)
     }
 
     /// The flight's latest result, if this caller may have it.
     pub(crate) fn result(&self) -> Option<SharedResult> {
-        self.flight.lock().result_for(&self.member)
+        self.flight.lock().result_for(&self.participant)
     }
 
     pub(crate) fn trusts_store(&self) -> bool {
@@ -181,12 +181,12 @@ impl FlightGuard {
     }
 
     pub(crate) fn is_alone(&self) -> bool {
-        self.flight.lock().members == 1
+        self.flight.lock().participants == 1
     }
 
     /// The leader has found another caller's lock in the store.
-    pub(crate) fn meet_lock(&mut self, holder: Holder) -> Blocked {
-        self.flight.lock().meet_lock(&mut self.member, holder)
+    pub(crate) fn meet_lock(&mut self, holder: LockHolder) -> Blocked {
+        self.flight.lock().meet_lock(&mut self.participant, holder)
     }
 
     /// The leader has taken the lock, or found a write in its place.
@@ -194,9 +194,9 @@ impl FlightGuard {
         self.flight.lock().last_holder = None;
     }
 
-    /// Lets another member lead, and stays in the flight.
+    /// Lets another participant lead, and stays in the flight.
     pub(crate) fn resign(&self) {
-        self.flight.lock().resign(&self.member);
+        self.flight.lock().resign(&self.participant);
     }
 
     pub(crate) fn publish(self, result: SharedResult) {
@@ -206,7 +206,7 @@ impl FlightGuard {
     /// The caller's load has failed.
     pub(crate) fn fail(self) {
         let mut flight = self.flight.lock();
-        if self.member.round == flight.failed_rounds {
+        if self.participant.round == flight.failed_rounds {
             flight.count_failure();
         }
     }
@@ -216,7 +216,7 @@ impl Drop for FlightGuard {
     fn drop(&mut self) {
         // Under the table's lock, or `join` could admit a caller to a flight that is being removed.
         self.flights.0.remove_if_mut(&self.key, |_, flights| {
-            if self.flight.lock().dismiss(&self.member) {
+            if self.flight.lock().dismiss(&self.participant) {
                 flights.retain(|flight| !Arc::ptr_eq(flight, &self.flight));
             }
             flights.is_empty()
@@ -228,7 +228,7 @@ impl Flight {
     fn new(class: Class, now: Instant) -> Self {
         Self {
             class,
-            members: 0,
+            participants: 0,
             last_id: 0,
             leader: None,
             result: None,
@@ -242,24 +242,24 @@ impl Flight {
         }
     }
 
-    fn admit(&mut self, caller: &Arc<Caller>) -> Member {
-        self.members += 1;
+    fn admit(&mut self, caller: &Arc<Caller>) -> Participant {
+        self.participants += 1;
         self.last_id += 1;
-        Member { id: self.last_id, caller: caller.clone(), round: 0, waiting: None }
+        Participant { id: self.last_id, caller: caller.clone(), round: 0, waiting: None }
     }
 
-    /// Returns whether that was the last member.
-    fn dismiss(&mut self, member: &Member) -> bool {
-        self.members -= 1;
-        if let Some(waiting) = &member.waiting {
+    /// Returns whether that was the last participant.
+    fn dismiss(&mut self, participant: &Participant) -> bool {
+        self.participants -= 1;
+        if let Some(waiting) = &participant.waiting {
             self.waiters.remove(waiting.index);
         }
-        self.resign(member);
-        self.members == 0
+        self.resign(participant);
+        self.participants == 0
     }
 
-    fn result_for(&self, member: &Member) -> Option<SharedResult> {
-        let began = member.caller.began;
+    fn result_for(&self, participant: &Participant) -> Option<SharedResult> {
+        let began = participant.caller.began;
         let is_good = |result: &&SharedResult| {
             began < result.good_before
                 || result.watched.as_ref().is_some_and(|it| it.is_current(began))
@@ -267,61 +267,64 @@ impl Flight {
         self.result.as_ref().filter(is_good).cloned()
     }
 
-    fn role(&mut self, member: &mut Member) -> Role {
-        if let Some(result) = self.result_for(member) {
+    fn role(&mut self, participant: &mut Participant) -> Role {
+        if let Some(result) = self.result_for(participant) {
             return Role::Take(result);
         }
         let Some(leader) = self.leader.as_ref().map(|leader| leader.caller.clone()) else {
-            self.appoint(member);
+            self.appoint(participant);
             return Role::Lead;
         };
-        let (now, is_same_task) = (Instant::now(), leader.task == member.caller.task);
-        let waiting = member.waiting.get_or_insert_with(|| {
+        let (now, is_same_task) = (Instant::now(), leader.task == participant.caller.task);
+        let waiting = participant.waiting.get_or_insert_with(|| {
             if is_same_task {
                 // A parked leader may be in a long query. This wake shows at once that it is parked.
                 leader.wake_by_ref();
             }
-            let index = self.waiters.insert(member.caller.alarm().clone());
+            let index = self.waiters.insert(participant.caller.alarm().clone());
             Box::new(Waiting { index, next_check: now, unanswered: None })
         });
         if waiting.finds_parked(&leader, is_same_task, now) {
-            self.appoint(member);
+            self.appoint(participant);
             return Role::LeadForParked(leader);
         }
         let next_check = waiting.next_check;
-        if member.connection_deadline(leader.holds_connection).is_some_and(|until| until <= now) {
-            self.appoint(member);
+        if participant
+            .connection_deadline(leader.holds_connection)
+            .is_some_and(|until| until <= now)
+        {
+            self.appoint(participant);
             return Role::Lead;
         }
-        Role::Blocked(self.wait_or_load(member, Some(next_check)))
+        Role::Blocked(self.wait_or_load(participant, Some(next_check)))
     }
 
-    fn appoint(&mut self, member: &mut Member) {
-        self.leader = Some(Leader { id: member.id, caller: member.caller.clone() });
-        member.round = self.failed_rounds;
+    fn appoint(&mut self, participant: &mut Participant) {
+        self.leader = Some(Leader { id: participant.id, caller: participant.caller.clone() });
+        participant.round = self.failed_rounds;
     }
 
-    fn meet_lock(&mut self, member: &mut Member, holder: Holder) -> Blocked {
+    fn meet_lock(&mut self, participant: &mut Participant, holder: LockHolder) -> Blocked {
         // One lock after another, with no value between, means that loads fail in other processes.
         if self.last_holder.replace(holder).is_some_and(|last| last != holder) {
             self.count_failure();
         }
-        let deadline = member.connection_deadline(holder.holds_connection());
+        let deadline = participant.connection_deadline(holder.holds_connection());
         if deadline.is_some_and(|until| until <= Instant::now()) {
             // It goes on leading, so that the other callers with a connection wait for it.
             return Blocked::LoadAnyway { is_overdue: false };
         }
-        let blocked = self.wait_or_load(member, deadline);
+        let blocked = self.wait_or_load(participant, deadline);
         if let Blocked::LoadAnyway { .. } = blocked {
-            self.resign(member);
+            self.resign(participant);
         }
         blocked
     }
 
-    fn wait_or_load(&mut self, member: &mut Member, wake_by: Option<Instant>) -> Blocked {
-        member.round = self.failed_rounds;
-        let (now, until) = (Instant::now(), self.waiting_since + member.caller.wait);
-        if self.extra_loaders > 0 && member.id <= self.last_id_at_failure {
+    fn wait_or_load(&mut self, participant: &mut Participant, wake_by: Option<Instant>) -> Blocked {
+        participant.round = self.failed_rounds;
+        let (now, until) = (Instant::now(), self.waiting_since + participant.caller.wait);
+        if self.extra_loaders > 0 && participant.id <= self.last_id_at_failure {
             self.extra_loaders -= 1;
             Blocked::LoadAnyway { is_overdue: false }
         } else if until <= now {
@@ -352,8 +355,8 @@ impl Flight {
         self.wake_waiters();
     }
 
-    fn resign(&mut self, member: &Member) {
-        if self.leader.as_ref().is_some_and(|leader| leader.id == member.id) {
+    fn resign(&mut self, participant: &Participant) {
+        if self.leader.as_ref().is_some_and(|leader| leader.id == participant.id) {
             self.clear_leader();
         }
     }
@@ -370,7 +373,7 @@ impl Flight {
     }
 }
 
-impl Member {
+impl Participant {
     /// When this caller stops waiting for a load, if that load may need the caller's connection.
     fn connection_deadline(&self, load_has_connection: bool) -> Option<Instant> {
         let Caller { holds_connection, began, .. } = *self.caller;
@@ -412,8 +415,8 @@ mod tests {
         SharedResult { value, is_stale: false, good_before, watched: None }
     }
 
-    fn loads(member: &mut FlightGuard) -> bool {
-        !matches!(member.role(), Role::Take(_) | Role::Blocked(Blocked::Wait { .. }))
+    fn loads(participant: &mut FlightGuard) -> bool {
+        !matches!(participant.role(), Role::Take(_) | Role::Blocked(Blocked::Wait { .. }))
     }
 
     #[tokio::test(start_paused = true)]
@@ -444,12 +447,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_caller_that_comes_after_the_failures_waits_for_the_leader() {
         let flights = Arc::default();
-        let mut members: Vec<_> = (0..3).map(|_| join(&flights, false)).collect();
-        for mut failing in members.drain(..2) {
+        let mut participants: Vec<_> = (0..3).map(|_| join(&flights, false)).collect();
+        for mut failing in participants.drain(..2) {
             assert!(loads(&mut failing));
             failing.fail();
         }
-        assert!(loads(&mut members[0]));
+        assert!(loads(&mut participants[0]));
         assert!(!loads(&mut join(&flights, false)));
     }
 
@@ -469,9 +472,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn one_caller_with_a_connection_takes_over_from_a_leader_without() {
         let flights = Arc::default();
-        let mut members = [false, false, true, true].map(|holds| join(&flights, holds));
-        assert_eq!(members.each_mut().map(loads), [true, false, false, false]);
+        let mut participants = [false, false, true, true].map(|holds| join(&flights, holds));
+        assert_eq!(participants.each_mut().map(loads), [true, false, false, false]);
         advance(CONNECTION_WAIT).await;
-        assert_eq!(members[1..].iter_mut().map(loads).collect::<Vec<_>>(), [false, true, false]);
+        assert_eq!(
+            participants[1..].iter_mut().map(loads).collect::<Vec<_>>(),
+            [false, true, false]
+        );
     }
 }

@@ -29,9 +29,9 @@ struct WithinValue {
 
 /// Tells one taking of a lock from another. It is random but for the lowest bit.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Holder(pub(crate) u64);
+pub(crate) struct LockHolder(pub(crate) u64);
 
-impl Holder {
+impl LockHolder {
     pub(crate) fn new(holds_connection: bool) -> Self {
         Self(random::<u64>() & !1 | u64::from(holds_connection))
     }
@@ -48,13 +48,13 @@ impl Holder {
 }
 
 impl Lock {
-    pub(crate) fn new(kind: Kind, holder: Holder) -> Self {
+    pub(crate) fn new(kind: Kind, holder: LockHolder) -> Self {
         Self { stamp: Stamp::new(kind).ending_in(holder.0), within: None }
     }
 
     pub(crate) fn within_value(
         stamp: Stamp,
-        holder: Holder,
+        holder: LockHolder,
         found: Refresh,
         kept_until: StoreTime,
     ) -> Self {

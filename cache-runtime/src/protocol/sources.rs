@@ -15,7 +15,7 @@ use crate::local::Local;
 use crate::store::Listener;
 
 /// What one source stands behind.
-pub(crate) struct Scope {
+pub(crate) struct Coverage {
     pub(crate) name: String,
     pub(crate) templates: Vec<Pattern>,
     pub(crate) filters: Vec<String>,
@@ -23,7 +23,7 @@ pub(crate) struct Scope {
 
 pub(crate) struct Sources {
     local: Arc<Local>,
-    states: RwLock<Vec<(Arc<Scope>, State)>>,
+    states: RwLock<Vec<(Arc<Coverage>, State)>>,
     /// How many are not trusted. It spares reads the lock.
     distrusted: AtomicUsize,
 }
@@ -41,7 +41,7 @@ pub struct SourceTrust(Arc<Shared>);
 
 struct Shared {
     registry: Arc<Sources>,
-    scope: Arc<Scope>,
+    coverage: Arc<Coverage>,
     /// Wakes the timer when trust begins or ends.
     changed: Notify,
 }
@@ -52,35 +52,39 @@ impl Sources {
     }
 
     /// The timer runs on the cache's `runtime`, so trust also lapses if the source's own is blocked.
-    pub(crate) fn add(self: &Arc<Self>, scope: Scope, runtime: &Handle) -> SourceTrust {
-        let scope = Arc::new(scope);
+    pub(crate) fn add(self: &Arc<Self>, coverage: Coverage, runtime: &Handle) -> SourceTrust {
+        let coverage = Arc::new(coverage);
         self.change(|sources| {
-            sources.retain(|(other, state)| *state != State::Ended || other.name != scope.name);
-            sources.push((scope.clone(), State::Distrusted));
+            sources.retain(|(other, state)| *state != State::Ended || other.name != coverage.name);
+            sources.push((coverage.clone(), State::Distrusted));
         });
         self.local.all_changed();
-        let shared = Arc::new(Shared { registry: self.clone(), scope, changed: Notify::new() });
+        let shared = Arc::new(Shared { registry: self.clone(), coverage, changed: Notify::new() });
         runtime.spawn(shared.clone().lapse_when_due());
         SourceTrust(shared)
     }
 
     /// Whether a source that is not trusted covers this key or tag.
     pub(crate) fn distrusts_key(&self, key: &RawKey) -> bool {
-        self.any_distrusted(|scope| {
-            scope.templates.iter().any(|template| template.matches(raw_key::text_of(key)))
+        self.any_distrusted(|coverage| {
+            coverage.templates.iter().any(|template| template.matches(raw_key::text_of(key)))
         })
     }
 
     pub(crate) fn distrusts_filter(&self, filter: &str) -> bool {
-        self.any_distrusted(|scope| scope.filters.iter().any(|own| own == filter))
+        self.any_distrusted(|coverage| coverage.filters.iter().any(|own| own == filter))
     }
 
-    fn any_distrusted(&self, covers: impl Fn(&Scope) -> bool) -> bool {
+    fn any_distrusted(&self, covers: impl Fn(&Coverage) -> bool) -> bool {
         self.distrusted.load(Ordering::SeqCst) > 0
-            && self.states.read().iter().any(|(scope, state)| !state.is_trusted() && covers(scope))
+            && self
+                .states
+                .read()
+                .iter()
+                .any(|(coverage, state)| !state.is_trusted() && covers(coverage))
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Vec<(Arc<Scope>, State)>) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut Vec<(Arc<Coverage>, State)>) -> T) -> T {
         let mut sources = self.states.write();
         let result = change(&mut sources);
         let distrusted = sources.iter().filter(|(_, state)| !state.is_trusted()).count();
@@ -129,14 +133,14 @@ impl Drop for SourceTrust {
 impl Shared {
     fn state(&self) -> State {
         let sources = self.registry.states.read();
-        let own = sources.iter().find(|(scope, _)| Arc::ptr_eq(scope, &self.scope));
+        let own = sources.iter().find(|(coverage, _)| Arc::ptr_eq(coverage, &self.coverage));
         own.map_or(State::Ended, |(_, state)| *state)
     }
 
     fn update(&self, next: impl FnOnce(State) -> State) {
         let transition = self.registry.change(|sources| {
             let (_, state) =
-                sources.iter_mut().find(|(scope, _)| Arc::ptr_eq(scope, &self.scope))?;
+                sources.iter_mut().find(|(coverage, _)| Arc::ptr_eq(coverage, &self.coverage))?;
             let before = Some(*state).filter(|state| *state != State::Ended)?;
             *state = next(before);
             Some((before, *state))

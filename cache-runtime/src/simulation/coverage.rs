@@ -41,7 +41,7 @@ const COUNTED: [&str; 38] = [
     "dropped filter",
     "dropped record",
     "notice",
-    "answer",
+    "ack",
     "renewal",
     "failover",
     "restart",

@@ -354,8 +354,8 @@ impl Route {
                 Command::Identify => Response::Identity(*self.server.identity.lock()),
                 Command::Publish(to, message) => {
                     self.server.subscribers.lock().get(&to).inspect(|it| it.send(message));
-                    self.recorder.trace(format_args!("process {}: answers {}", self.process, to.0));
-                    self.recorder.count("answer", 1);
+                    self.recorder.trace(format_args!("process {}: acks {}", self.process, to.0));
+                    self.recorder.count("ack", 1);
                     Response::Nothing
                 }
             };

@@ -162,8 +162,8 @@ pub(super) enum Defect {
     NoMark,
     /// A writer is not told that its mark was lost.
     NoSecondEviction,
-    /// A writer is told of no lease, and so waits for no answer.
-    NoAnswers,
+    /// A writer is told of no lease, and so waits for no ack.
+    NoAcks,
     /// A record that was lost is made anew as if it had always been empty.
     NoBirthTime,
     /// A server that has gone back to old data passes for the same one.

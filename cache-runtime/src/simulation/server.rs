@@ -97,7 +97,7 @@ impl Server {
         if let Some(notice) = body.map(|body| Notice::whole(record.position, now, body)) {
             subscribers.values().for_each(|subscriber| subscriber.send(notice.clone()));
         }
-        if update.notice.is_none() || self.defect == Some(Defect::NoAnswers) {
+        if update.notice.is_none() || self.defect == Some(Defect::NoAcks) {
             record.leases.clear();
         }
         RecordReply { record, now, listeners: body.map_or(0, |_| subscribers.len()) }

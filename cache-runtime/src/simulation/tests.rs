@@ -114,8 +114,8 @@ fn a_lost_mark_without_a_second_eviction_is_caught() {
 }
 
 #[test]
-fn a_write_that_skips_its_answers_is_caught() {
-    assert_caught(Defect::NoAnswers, Promise::NoStaleRead);
+fn a_write_that_skips_its_acks_is_caught() {
+    assert_caught(Defect::NoAcks, Promise::NoStaleRead);
 }
 
 #[test]

@@ -23,16 +23,16 @@ use crate::format::mark::{self, Mark, Slot};
 use crate::format::raw_key::{self, RawKey};
 use crate::format::stamp::{Kind, Stamp};
 
-const RECORD_OVERHEAD: usize = 200;
+const ITEM_OVERHEAD: usize = 200;
 
 pub(crate) struct MemoryStore {
-    records: Mutex<Cache<RawKey, Record, ByBytes>>,
+    items: Mutex<Cache<RawKey, Item, ByBytes>>,
     listener: Arc<dyn Listener>,
     opened: Instant,
 }
 
 #[derive(Clone)]
-struct Record {
+struct Item {
     bytes: Vec<u8>,
     expires: StoreTime,
     /// For a version, its number among the [`MEMORY_WRITES`].
@@ -42,40 +42,40 @@ struct Record {
 #[derive(Clone)]
 struct ByBytes;
 
-impl Weighter<RawKey, Record> for ByBytes {
-    fn weight(&self, key: &RawKey, record: &Record) -> u64 {
-        (RECORD_OVERHEAD + key.len() + record.bytes.capacity()) as u64
+impl Weighter<RawKey, Item> for ByBytes {
+    fn weight(&self, key: &RawKey, item: &Item) -> u64 {
+        (ITEM_OVERHEAD + key.len() + item.bytes.capacity()) as u64
     }
 }
 
 impl MemoryStore {
     #[cfg(test)]
     pub(crate) fn keys(&self) -> Vec<RawKey> {
-        self.records.lock().iter().map(|(key, _)| key.clone()).collect()
+        self.items.lock().iter().map(|(key, _)| key.clone()).collect()
     }
 
     pub(crate) fn new(bytes: usize, listener: Arc<dyn Listener>) -> Self {
-        let records = Cache::with_weighter(bytes as u64, ByBytes);
-        Self { records: Mutex::new(records), listener, opened: Instant::now() }
+        let items = Cache::with_weighter(bytes as u64, ByBytes);
+        Self { items: Mutex::new(items), listener, opened: Instant::now() }
     }
 
     /// Another store with the same entries and the same clock.
     #[cfg(test)]
     pub(crate) fn snapshot(&self) -> Self {
-        let records = Mutex::new(self.records.lock().clone());
-        Self { records, listener: self.listener.clone(), opened: self.opened }
+        let items = Mutex::new(self.items.lock().clone());
+        Self { items, listener: self.listener.clone(), opened: self.opened }
     }
 
     #[cfg(test)]
     pub(crate) fn restore(&self, snapshot: Self) {
-        *self.records.lock() = snapshot.records.into_inner();
+        *self.items.lock() = snapshot.items.into_inner();
     }
 
     fn answer(&self, step: Step) -> Answer {
-        let mut records = self.records.lock();
+        let mut items = self.items.lock();
         let micros = u64::try_from(self.opened.elapsed().as_micros()).unwrap_or(u64::MAX);
         let (listener, now) = (&*self.listener, StoreTime(micros / 1000));
-        let mut keyspace = Keyspace { records: &mut records, listener, now, micros };
+        let mut keyspace = Keyspace { items: &mut items, listener, now, micros };
         let outcome = keyspace.apply(&step.key, step.action);
         // Still under the lock, so no change falls between the step and its watch.
         Answer { outcome, watch: step.track.then(|| self.listener.watch(&step.key)) }
@@ -97,9 +97,9 @@ impl Store for MemoryStore {
     }
 }
 
-/// The records at one moment.
+/// The items at one moment.
 struct Keyspace<'a> {
-    records: &'a mut Cache<RawKey, Record, ByBytes>,
+    items: &'a mut Cache<RawKey, Item, ByBytes>,
     listener: &'a dyn Listener,
     now: StoreTime,
     micros: u64,
@@ -131,9 +131,9 @@ impl Keyspace<'_> {
         match change {
             Change::Set { bytes, life } => return self.set(key, bytes, life),
             Change::Patch { head, life } => {
-                if let Some(mut record) = self.records.get_mut(key) {
-                    record.bytes[..head.len()].copy_from_slice(&head);
-                    record.expires = life.map_or(record.expires, |life| self.now.after(life));
+                if let Some(mut item) = self.items.get_mut(key) {
+                    item.bytes[..head.len()].copy_from_slice(&head);
+                    item.expires = life.map_or(item.expires, |life| self.now.after(life));
                 }
                 self.listener.changed(key);
             }
@@ -162,15 +162,15 @@ impl Keyspace<'_> {
         if let Some(changed) = changed {
             self.set(key, TagVersion { changed, ..proposal }.head().to_vec(), Some(life));
         }
-        let Some(record) = self.records.get(key) else { return Outcome::Full };
-        match (Entry::parse(&record.bytes), since) {
+        let Some(item) = self.items.get(key) else { return Outcome::Full };
+        match (Entry::parse(&item.bytes), since) {
             (Entry::Tag(version), Some(Since { instant, writes }))
-                if record.written > writes
+                if item.written > writes
                     && !version.is_older_than(instant.elapsed(), self.micros) =>
             {
                 Outcome::Rejected
             }
-            _ => Outcome::Found(record.bytes.clone()),
+            _ => Outcome::Found(item.bytes.clone()),
         }
     }
 
@@ -259,7 +259,7 @@ impl Keyspace<'_> {
             }
             FilterAction::Publish { rebuild, length } => {
                 self.take_upload(live, rebuild, length).map_or(Outcome::Rejected, |mut bitmap| {
-                    let inserts = self.take(&raw_key::next_of(live)).map(|record| record.bytes);
+                    let inserts = self.take(&raw_key::next_of(live)).map(|item| item.bytes);
                     for (byte, inserted) in bitmap.iter_mut().zip(inserts.unwrap_or_default()) {
                         *byte |= inserted;
                     }
@@ -273,10 +273,10 @@ impl Keyspace<'_> {
     /// Changes the live filter, and the one that is being built.
     fn update_filters(&mut self, live: &RawKey, update: impl Fn(&mut Vec<u8>, Layout)) -> Outcome {
         for key in [live, &raw_key::next_of(live)] {
-            if let Some(mut record) = self.records.get_mut(key)
-                && let Some(layout) = Layout::of(&record.bytes)
+            if let Some(mut item) = self.items.get_mut(key)
+                && let Some(layout) = Layout::of(&item.bytes)
             {
-                update(&mut record.bytes, layout);
+                update(&mut item.bytes, layout);
             }
         }
         Outcome::Applied
@@ -289,26 +289,26 @@ impl Keyspace<'_> {
         }
         let upload = raw_key::upload_of(live);
         self.get(&upload).filter(|bytes| bytes.len() == length)?;
-        self.take(&upload).map(|record| record.bytes)
+        self.take(&upload).map(|item| item.bytes)
     }
 
     fn get(&self, key: &RawKey) -> Option<&[u8]> {
-        let record = self.records.get(key).filter(|record| self.now < record.expires)?;
-        Some(&record.bytes)
+        let item = self.items.get(key).filter(|item| self.now < item.expires)?;
+        Some(&item.bytes)
     }
 
     fn set(&mut self, key: &RawKey, bytes: Vec<u8>, life: Option<Duration>) -> Outcome {
         let expires = life.map_or(StoreTime::NEVER, |life| self.now.after(life));
         let is_version = bytes.starts_with(&Kind::Tag.head());
         let written = if is_version { MEMORY_WRITES.fetch_add(1, Ordering::SeqCst) + 1 } else { 0 };
-        self.records.insert(key.clone(), Record { bytes, expires, written });
+        self.items.insert(key.clone(), Item { bytes, expires, written });
         self.listener.changed(key);
         Outcome::Applied
     }
 
-    fn take(&mut self, key: &RawKey) -> Option<Record> {
+    fn take(&mut self, key: &RawKey) -> Option<Item> {
         self.listener.changed(key);
-        let (_, record) = self.records.remove(key)?;
-        (self.now < record.expires).then_some(record)
+        let (_, item) = self.items.remove(key)?;
+        (self.now < item.expires).then_some(item)
     }
 }

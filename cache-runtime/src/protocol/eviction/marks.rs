@@ -15,7 +15,7 @@ use crate::format::raw_key::{self, RawKey, Versioned};
 use crate::format::stamp::{Kind, Stamp};
 use crate::local::Local;
 use crate::protocol::background::{Held, Renewal, Renewals};
-use crate::protocol::fleet::{Answers, Fleet};
+use crate::protocol::fleet::{Acks, Fleet};
 use crate::protocol::flight::Flights;
 use crate::store::{Listener, MarkAction, Outcome, Reply, Step, Steps, Store, StoreError};
 
@@ -53,7 +53,7 @@ struct MarkedKey {
     hold_until: Option<Instant>,
     state: KeyState,
     /// To the latest notice that named it.
-    answers: Option<Answers>,
+    acks: Option<Acks>,
 }
 
 enum KeyState {
@@ -118,7 +118,7 @@ impl Marks {
                 let is_entry = raw_key::versioned(&key).is_none();
                 let version = is_entry.then(|| Versioned::Key(&key).raw_key());
                 let unmarked =
-                    |key| MarkedKey { key, hold_until, state: KeyState::Unmarked, answers: None };
+                    |key| MarkedKey { key, hold_until, state: KeyState::Unmarked, acks: None };
                 self.keys.extend([key].into_iter().chain(version).map(unmarked));
             }
             Target::Filter(update) => {
@@ -170,10 +170,10 @@ impl Marks {
     }
 
     /// Waits until no process serves a local copy from before the marks.
-    pub(crate) async fn await_answers(&self) {
-        for answers in self.keys.iter().filter_map(|key| key.answers.as_ref()) {
-            if answers.peek().is_none() {
-                _ = answers.clone().await;
+    pub(crate) async fn await_acks(&self) {
+        for acks in self.keys.iter().filter_map(|key| key.acks.as_ref()) {
+            if acks.peek().is_none() {
+                _ = acks.clone().await;
             }
         }
     }
@@ -181,16 +181,16 @@ impl Marks {
     /// Ends the write, whose keys have been placed. Filters are updated again, for a rebuild that
     /// began after the first update and read the table before the commit.
     pub(crate) async fn release(mut self, put: Option<Put>) -> Released {
-        // D is built on A. If A's version were released before the answers, a reader could refill D
+        // D is built on A. If A's version were released before the acks, a reader could refill D
         // from a local copy of the old A, and store it under the new version.
-        self.await_answers().await;
+        self.await_acks().await;
         let updates = std::mem::take(&mut self.updates);
         let mut outcomes = self.leave(put, &updates).await;
         // Redis dropped A's mark, and a reader stored the old A. The release has just freed D, which
         // another reader may refill from that A. So every key is evicted again, and not only A.
         if outcomes.contains(&Some(Outcome::Rejected)) && self.error.is_none() {
             self.place().await;
-            self.await_answers().await;
+            self.await_acks().await;
             outcomes = self.leave(None, &[]).await;
         }
 
@@ -264,14 +264,14 @@ impl Marks {
         // The notice must follow the marks, or a holder that has dropped its copy could read the old
         // value again. It is posted whether or not they are placed.
         let (sent, reply) = marker.store.submit(steps);
-        let mut answers = names.clone().map(|names| marker.fleet.post_behind(sent, names));
+        let mut acks = names.clone().map(|names| marker.fleet.post_behind(sent, names));
         let reply = reply.await;
         if reply.was_resent {
-            answers = names.map(|names| marker.fleet.post(names));
+            acks = names.map(|names| marker.fleet.post(names));
         }
         let outcomes = self.take_reply(reply, groups);
         for (key, outcome) in self.keys.iter_mut().filter(|key| !key.is_marked()).zip(outcomes) {
-            key.answers.clone_from(&answers);
+            key.acks.clone_from(&acks);
             let token = match outcome {
                 Outcome::Applied => key.token(),
                 Outcome::JoinedAs(token) => Some(token),
@@ -383,7 +383,7 @@ impl MarkedKey {
     }
 
     fn notice_error(&self) -> Option<StoreError> {
-        self.answers.as_ref()?.peek()?.clone().err()
+        self.acks.as_ref()?.peek()?.clone().err()
     }
 
     fn leave_step(&self, token: Stamp, lag: Duration) -> Step {

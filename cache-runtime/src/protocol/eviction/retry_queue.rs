@@ -23,7 +23,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 pub(crate) struct RetryQueue {
     marker: Arc<Marker>,
     repeats: Arc<Repeats>,
-    pending: Mutex<Pending>,
+    pending: Mutex<Queued>,
     /// Spares reads the lock while the queue is empty.
     is_in_use: AtomicBool,
     unconfirmed: AtomicU64,
@@ -34,7 +34,7 @@ pub(crate) struct RetryQueue {
 }
 
 #[derive(Default)]
-struct Pending {
+struct Queued {
     targets: BTreeMap<Target, Retry>,
     /// The selections among `targets`.
     clears: BTreeSet<Selection>,
@@ -160,7 +160,7 @@ impl RetryQueue {
     }
 
     fn enforce_limit(&self) {
-        if self.change(Pending::overflow) {
+        if self.change(Queued::overflow) {
             tracing::error!(
                 "over {LIMIT} evictions are queued; every entry will be evicted instead"
             );
@@ -168,7 +168,7 @@ impl RetryQueue {
         }
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Pending) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut Queued) -> T) -> T {
         let mut pending = self.pending.lock();
         #[cfg(feature = "metrics")]
         let before = pending.len();
@@ -207,7 +207,7 @@ impl Drop for RetryQueue {
     }
 }
 
-impl Pending {
+impl Queued {
     fn add(&mut self, targets: &[Target], hold_until: Option<Instant>) {
         let new = self.new_retry(hold_until);
         for target in targets {

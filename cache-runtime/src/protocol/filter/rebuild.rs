@@ -15,7 +15,7 @@ use crate::format::raw_key::{self, RawKey};
 use crate::format::stamp::{Head, Kind, head_of};
 use crate::protocol::background::LockGuard;
 use crate::protocol::engine::Engine;
-use crate::protocol::lock::{Holder, Lock};
+use crate::protocol::lock::{Lock, LockHolder};
 use crate::store::{Change, FilterAction, Outcome, Step, StoreError};
 
 const UPLOAD_PIECE: usize = 256 << 10;
@@ -84,7 +84,7 @@ async fn register(engine: &Engine, filter: &Filter, next: &RawKey) -> Result<Loc
     loop {
         engine.fleet.sync().await.map_err(Error::Unavailable)?;
         let head = engine.fleet.last_generations().unwrap_or_default().filters.head();
-        let mut lock = Lock::new(Kind::Bloom, Holder::new(false));
+        let mut lock = Lock::new(Kind::Bloom, LockHolder::new(false));
         lock.stamp.0[..head.len()].copy_from_slice(&head);
         let guard = LockGuard::new(
             &engine.renewals,

@@ -19,7 +19,7 @@ pub(super) const SAME_OUTAGE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct History {
-    writes: VecDeque<Write>,
+    writes: VecDeque<Group>,
     bytes: usize,
     reach: Reach,
     /// As it was when an outage began. What is missed during the outage was not undone by it.
@@ -28,8 +28,8 @@ pub(crate) struct History {
     own_unnamed: Option<Instant>,
 }
 
-/// One or several. It has the time of the first, and the number of the last.
-struct Write {
+/// One write or several. It has the time of the first, and the number of the last.
+struct Group {
     at: Instant,
     number: u64,
     is_own: bool,
@@ -59,26 +59,25 @@ impl History {
     pub(super) fn add(&mut self, names: &Names, number: u64, is_own: bool) {
         let at = Instant::now();
         let Names::Listed(list) = names else {
-            return self.forget(&Write { at, number, is_own, names: Names::Everything });
+            return self.forget(&Group { at, number, is_own, names: Names::Everything });
         };
         self.bytes += list.len();
         let mut latest = self.writes.iter_mut().rev().take(2);
-        match latest.find(|it| it.is_own == is_own && at < it.at + GROUP_TIME) {
-            Some(Write { number: highest, names: Names::Listed(group), .. }) => {
-                *highest = number;
-                group.extend(list);
-            }
-            _ => {
-                // `bytes` does not count spare room.
-                for write in self.writes.iter_mut().rev().take(2) {
-                    if let Names::Listed(group) = &mut write.names {
-                        group.shrink_to_fit();
-                    }
+        if let Some(Group { number: highest, names: Names::Listed(listed), .. }) =
+            latest.find(|it| it.is_own == is_own && at < it.at + GROUP_TIME)
+        {
+            *highest = number;
+            listed.extend(list);
+        } else {
+            // `bytes` does not count spare room.
+            for earlier in self.writes.iter_mut().rev().take(2) {
+                if let Names::Listed(listed) = &mut earlier.names {
+                    listed.shrink_to_fit();
                 }
-                self.writes.push_back(Write { at, number, is_own, names: names.clone() });
             }
+            self.writes.push_back(Group { at, number, is_own, names: names.clone() });
         }
-        let is_due = |oldest: &Write, bytes| bytes > MOST_BYTES || at - oldest.at > KEPT_FOR;
+        let is_due = |oldest: &Group, bytes| bytes > MOST_BYTES || at - oldest.at > KEPT_FOR;
         while let Some(oldest) = self.writes.pop_front_if(|oldest| is_due(oldest, self.bytes)) {
             self.bytes -= oldest.names.bytes();
             self.forget(&oldest);
@@ -136,7 +135,7 @@ impl History {
         names.filter_map(|name| if let Name::Key(key) = name { Some(key) } else { None })
     }
 
-    fn forget(&mut self, write: &Write) {
+    fn forget(&mut self, write: &Group) {
         if let Some(after) = &mut self.reach.after {
             after.number = after.number.max(write.number);
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::LEASE;
 use crate::base::random::random;
 use crate::base::time::{Instant, LONGEST, StoreTime};
-use crate::format::notice::{Answer, Name, Names, Notice};
+use crate::format::notice::{Ack, Name, Names, Notice};
 use crate::format::record::{LeaseId, Position};
 use crate::local::{Local, Term};
 use crate::store::{Listener, RecordReply};
@@ -38,7 +38,7 @@ pub(super) struct Holder {
     grants: VecDeque<Grant>,
     last_used: Option<Instant>,
     renew_at: Instant,
-    /// The record may list the lease until then, so writers may be waiting for answers.
+    /// The record may list the lease until then, so writers may be waiting for acks.
     listed_until: Instant,
     round_trip: Duration,
     /// A reading of the record's clock, and when it arrived.
@@ -49,7 +49,7 @@ pub(super) struct Holder {
 
 /// A renewal on its way.
 #[derive(Clone, Copy)]
-pub(super) struct Renewal {
+pub(super) struct LeaseRenewal {
     pub(super) lease: (LeaseId, Duration),
     term: Term,
 }
@@ -103,7 +103,7 @@ impl Holder {
         is_wanted.then_some(self.renew_at)
     }
 
-    pub(super) fn renew(&mut self, now: Instant) -> Renewal {
+    pub(super) fn renew(&mut self, now: Instant) -> LeaseRenewal {
         if self.local.lease.take_use() {
             self.last_used = Some(now);
         }
@@ -112,7 +112,7 @@ impl Holder {
         self.renew_at =
             now + length.saturating_sub(RENEWAL_MARGIN + 2 * round_trip).max(length / 3);
         self.listed_until = now + LONGEST;
-        Renewal {
+        LeaseRenewal {
             lease: (self.id, length),
             term: Term::from_now(length.saturating_sub(CLOCK_MARGIN)),
         }
@@ -137,7 +137,7 @@ impl Holder {
     pub(super) fn take_reply(
         &mut self,
         RecordReply { record, now: record_time, .. }: &RecordReply,
-        renewal: Option<Renewal>,
+        renewal: Option<LeaseRenewal>,
         sent: Instant,
     ) -> Continuity {
         let (now, position) = (Instant::now(), record.position);
@@ -150,7 +150,7 @@ impl Holder {
         if !is_known {
             self.start_again(position, now);
         }
-        if let Some(Renewal { lease: (id, _), term }) = renewal
+        if let Some(LeaseRenewal { lease: (id, _), term }) = renewal
             && id == self.id
         {
             if position.number >= self.least_number {
@@ -192,12 +192,12 @@ impl Holder {
         Continuity::Unbroken
     }
 
-    /// The answer to a notice that has been applied, if its writer may be waiting for one.
-    pub(super) fn answer(&mut self, notice: &Notice) -> Option<Answer> {
+    /// The ack of a notice that has been applied, if its writer may be waiting for one.
+    pub(super) fn ack(&mut self, notice: &Notice) -> Option<Ack> {
         let now = Instant::now();
         (now < self.listed_until).then(|| {
             self.judge_delay(notice.posted, now);
-            Answer { lease: self.id, position: notice.position }
+            Ack { lease: self.id, position: notice.position }
         })
     }
 

@@ -13,9 +13,9 @@ use tokio::time::{sleep_until, timeout};
 
 use super::LEASE;
 use super::history::History;
-use super::holder::{Continuity, Holder, Renewal};
+use super::holder::{Continuity, Holder, LeaseRenewal};
 use super::pace::{Pace, Turn};
-use super::rounds::{Released, Rounds, Writer};
+use super::rounds::{Response, Rounds, Writer};
 use super::snapshot::Snapshot;
 use crate::base::time::Instant;
 use crate::format::notice::{Message, Name, Names, Notice};
@@ -28,14 +28,14 @@ use crate::store::{
 /// The pause after an update has failed, unless a caller is waiting.
 const RETRY: Duration = Duration::from_millis(50);
 
-type Reader = oneshot::Sender<Result<RecordReply, StoreError>>;
+type RecordSender = oneshot::Sender<Result<RecordReply, StoreError>>;
 
 pub(super) enum Request {
     /// Posted once the steps have been sent.
     Post(Sent, Names, Writer),
     /// Answered from an update that is sent after the request.
-    Sync(Reader),
-    Leave(Reader),
+    Sync(RecordSender),
+    Leave(RecordSender),
 }
 
 pub(super) struct Keeper {
@@ -51,7 +51,7 @@ pub(super) struct Keeper {
     keeps_copies: bool,
     /// `None` until the store has tried.
     is_subscribed: Option<bool>,
-    readers: Vec<Reader>,
+    readers: Vec<RecordSender>,
     is_leaving: bool,
     /// The generations may have changed, or the last update has failed.
     sync_at: Option<Instant>,
@@ -65,9 +65,9 @@ struct InFlight {
     at: Instant,
     /// The position that had been applied by then.
     applied: Option<Position>,
-    renewal: Option<Renewal>,
+    renewal: Option<LeaseRenewal>,
     is_published: bool,
-    readers: Vec<Reader>,
+    readers: Vec<RecordSender>,
 }
 
 impl Keeper {
@@ -293,7 +293,7 @@ impl Keeper {
         match signal {
             Signal::Message(bytes) => match Message::parse(&bytes) {
                 Some(Message::Notice(notice)) => self.apply(&notice),
-                Some(Message::Answer(answer)) => self.rounds.release(Released::Answered(answer)),
+                Some(Message::Ack(ack)) => self.rounds.hear(Response::Acked(ack)),
                 None => {}
             },
             Signal::Subscribed => self.set_subscribed(true),
@@ -305,13 +305,13 @@ impl Keeper {
         let (now, is_own) = (Instant::now(), notice.writer == self.bus.process());
         self.pace.count_notice(now);
         let continuity = self.holder.apply(notice, is_own);
-        if !is_own && let Some(answer) = self.holder.answer(notice) {
-            self.bus.send(notice.writer, answer.to_bytes());
+        if !is_own && let Some(ack) = self.holder.ack(notice) {
+            self.bus.send(notice.writer, ack.to_bytes());
             self.is_leaving |= self.holder.holds_too_long(now);
         }
         for name in notice.names.iter() {
             if let Name::Departure(lease) = name {
-                self.rounds.release(Released::GivenUp(lease));
+                self.rounds.hear(Response::GivenUp(lease));
             }
         }
         let is_unnamed = notice.names == Names::Everything && !is_own;

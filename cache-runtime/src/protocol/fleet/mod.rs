@@ -43,7 +43,7 @@ pub(crate) const LEASE: Duration = Duration::from_millis(250);
 
 /// Resolves once no other process serves what a notice names. It fails if the notice may not have
 /// been posted, but only after the leases from before that outage have ended.
-pub(crate) type Answers = Shared<BoxFuture<'static, Result<(), StoreError>>>;
+pub(crate) type Acks = Shared<BoxFuture<'static, Result<(), StoreError>>>;
 
 pub(crate) struct Fleet {
     store: Arc<dyn Store>,
@@ -96,13 +96,13 @@ impl Fleet {
     }
 
     /// Tells the other processes to drop these copies. The caller has dropped its own.
-    pub(crate) fn post(&self, names: Names) -> Answers {
+    pub(crate) fn post(&self, names: Names) -> Acks {
         self.post_behind(ready(()).boxed(), names)
     }
 
     /// The same, with a notice that reaches the store after these steps.
-    pub(crate) fn post_behind(&self, steps: Sent, names: Names) -> Answers {
-        let Some(answers) = self.ask(|done| Request::Post(steps, names, done)) else {
+    pub(crate) fn post_behind(&self, steps: Sent, names: Names) -> Acks {
+        let Some(acks) = self.ask(|done| Request::Post(steps, names, done)) else {
             return ready(Ok(())).boxed().shared();
         };
         // The keeper would say the same, but a write in an outage should cost no wait at all.
@@ -113,7 +113,7 @@ impl Fleet {
             let down = StoreError::new(StoreErrorKind::Unreachable, "there is no connection");
             return ready(Err(down)).boxed().shared();
         }
-        answers.boxed().shared()
+        acks.boxed().shared()
     }
 
     /// Reads the record, which is created if it is missing, and takes up its generations.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::LEASE;
 use crate::base::time::Instant;
 
-/// Twice what it costs Redis to deliver a notice to one process and to pass on the answer. So
+/// Twice what it costs Redis to deliver a notice to one process and to pass on the ack. So
 /// notices take no more than half of its time.
 const TIME_PER_PROCESS: Duration = Duration::from_micros(40);
 /// So much of that time can be saved up.

@@ -1,5 +1,5 @@
 //! This process as a writer. The writes that come while one notice is on its way share the next,
-//! and all wait for its answers.
+//! and all wait for its acks.
 
 use std::collections::VecDeque;
 
@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::LEASE;
 use crate::base::time::Instant;
-use crate::format::notice::{Answer, Names};
+use crate::format::notice::{Ack, Names};
 use crate::format::record::{LeaseId, Position};
 use crate::store::{RecordReply, StoreError};
 
@@ -24,8 +24,8 @@ pub(super) struct Rounds {
 
 struct Posting {
     writers: Vec<Writer>,
-    /// Answers come on another connection, and can overtake the reply that lists the leases.
-    early: Vec<Released>,
+    /// Acks come on another connection, and can overtake the reply that lists the leases.
+    early: Vec<Response>,
 }
 
 struct Round {
@@ -39,8 +39,8 @@ struct Round {
 
 /// Why a lease need not be waited for.
 #[derive(Clone, Copy)]
-pub(super) enum Released {
-    Answered(Answer),
+pub(super) enum Response {
+    Acked(Ack),
     GivenUp(LeaseId),
 }
 
@@ -74,8 +74,8 @@ impl Rounds {
             // The holders in a record that was lost still serve until their leases end.
             not_before: not_before.max(local_time(record.born.after(LEASE))),
         };
-        for released in early {
-            round.release(released);
+        for response in early {
+            round.hear(response);
         }
         self.open.push_back(round);
     }
@@ -90,14 +90,14 @@ impl Rounds {
         self.open.push_back(Round { writers, posted, awaited: Vec::new(), not_before });
     }
 
-    pub(super) fn release(&mut self, released: Released) {
-        self.open.iter_mut().for_each(|round| round.release(released));
+    pub(super) fn hear(&mut self, response: Response) {
+        self.open.iter_mut().for_each(|round| round.hear(response));
         if let Some(posting) = &mut self.posting {
-            posting.early.push(released);
+            posting.early.push(response);
         }
     }
 
-    /// Lets the writers go whose rounds have ended. Returns when the next ends without answers.
+    /// Lets the writers go whose rounds have ended. Returns when the next ends without acks.
     pub(super) fn finish(&mut self, now: Instant) -> Option<Instant> {
         while let Some(round) = self.open.pop_front_if(|round| round.end() <= now) {
             for writer in round.writers {
@@ -109,12 +109,10 @@ impl Rounds {
 }
 
 impl Round {
-    fn release(&mut self, released: Released) {
-        let lease = match (released, &self.posted) {
-            (Released::GivenUp(lease), _) => lease,
-            (Released::Answered(answer), Ok(own)) if answer.position.has_reached(*own) => {
-                answer.lease
-            }
+    fn hear(&mut self, response: Response) {
+        let lease = match (response, &self.posted) {
+            (Response::GivenUp(lease), _) => lease,
+            (Response::Acked(ack), Ok(own)) if ack.position.has_reached(*own) => ack.lease,
             _ => return,
         };
         self.awaited.retain(|(id, _)| *id != lease);

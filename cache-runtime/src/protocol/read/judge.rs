@@ -8,9 +8,9 @@ use crate::base::random::random;
 use crate::base::time::StoreTime;
 use crate::format::entry::{Entry, Stored};
 use crate::format::raw_key::RawKey;
-use crate::format::stamp::{Head, Stamp, head_of};
+use crate::format::stamp::{Head, Kind, Stamp, head_of};
 use crate::local::{AnyValue, Dependencies};
-use crate::protocol::lock::{Holder, Lock};
+use crate::protocol::lock::{Lock, LockHolder};
 use crate::protocol::tags::Unversioned;
 use crate::store::Outcome;
 
@@ -24,7 +24,7 @@ pub(super) enum Verdict {
     },
     /// Another caller is loading. A load beside it may store under `stamp`.
     Locked {
-        holder: Holder,
+        holder: LockHolder,
         stamp: Stamp,
         stale: Option<AnyValue>,
     },
@@ -79,7 +79,9 @@ pub(super) fn judge(
         Outcome::Found(bytes) => match Entry::parse(bytes) {
             // A cluster client may send a claim twice.
             Entry::Lock(stamp) if stamp == own.stamp => Verdict::Won,
-            Entry::Lock(stamp) => Verdict::Locked { holder: Holder::of(stamp), stamp, stale: None },
+            Entry::Lock(stamp) => {
+                Verdict::Locked { holder: LockHolder::of(stamp), stamp, stale: None }
+            }
             Entry::Mark { lone_write } => Verdict::Marked { lone_write },
             Entry::Value(stored) => {
                 let reader = Reader { basis, request, call, proof };
@@ -96,6 +98,18 @@ pub(super) fn judge(
         _ => Verdict::Unanswered,
     };
     Judgement { verdict, versions }
+}
+
+/// The same for a plain read, which has asked for no lock.
+pub(super) fn judge_unclaimed(
+    outcome: &Outcome,
+    basis: &Basis,
+    request: &Request,
+    call: &Call,
+    proof: &Proof,
+) -> Verdict {
+    let unused = Lock::new(Kind::Lock, LockHolder::new(false));
+    judge(outcome, basis, unused, request, call, proof).verdict
 }
 
 impl From<Unversioned> for Verdict {
@@ -213,7 +227,7 @@ fn judge_value(
     let (Stored { stamp, refresh, fresh_until, kept_until, .. }, options) =
         (*stored, &call.options);
     let replace = |new_stamp, stale| {
-        let holder = Holder::new(call.caller.holds_connection);
+        let holder = LockHolder::new(call.caller.holds_connection);
         let lock = Lock::within_value(new_stamp, holder, refresh, kept_until);
         Verdict::Replace(Replacement { seen: refresh.head(stamp), lock, stale })
     };
@@ -236,7 +250,7 @@ fn judge_value(
             replace(stamp, Some((value, kept_until)))
         }
         stale if is_busy && refresh.held => {
-            Verdict::Locked { holder: Holder(refresh.holder), stamp, stale }
+            Verdict::Locked { holder: LockHolder(refresh.holder), stamp, stale }
         }
         _ if kept_until <= now => return None,
         stale => replace(stamp.ending_in(random()), stale.map(|value| (value, kept_until))),

@@ -26,7 +26,7 @@ use crate::format::stamp::{Head, Kind, Stamp};
 use crate::local::AnyValue;
 use crate::protocol::background::LockGuard;
 use crate::protocol::flight::{Blocked, FlightGuard, Role, SharedResult};
-use crate::protocol::lock::{Holder, Lock};
+use crate::protocol::lock::{Lock, LockHolder};
 use crate::stats;
 use crate::store::{Answer, Outcome, Step, Watch};
 
@@ -39,13 +39,13 @@ const MOST_LOST_RACES: u8 = 8;
 
 pub(super) struct KeyRead {
     request: Request,
-    history: History,
+    attempts: Attempts,
     state: State,
 }
 
 /// What keeps a key from going round for ever, and from being counted twice.
 #[derive(Default)]
-struct History {
+struct Attempts {
     has_waited: bool,
     lost_races: u8,
     /// When the write that it has waited for began.
@@ -137,7 +137,7 @@ pub(super) enum Next {
 struct Transition<'a> {
     call: &'a Call,
     request: &'a Request,
-    history: &'a mut History,
+    attempts: &'a mut Attempts,
 }
 
 impl LoadingKey {
@@ -152,12 +152,12 @@ impl LoadingKey {
 
 impl KeyRead {
     pub(super) fn new(request: Request) -> Self {
-        Self { request, history: History::default(), state: State::New }
+        Self { request, attempts: Attempts::default(), state: State::New }
     }
 
     pub(super) fn on(self, event: Event<'_>, call: &Call) -> Self {
-        let Self { request, mut history, state } = self;
-        let mut to = Transition { call, request: &request, history: &mut history };
+        let Self { request, mut attempts, state } = self;
+        let mut to = Transition { call, request: &request, attempts: &mut attempts };
         let state = match (state, event) {
             (State::New, Event::Turn) => to.take_role(to.join_flight()),
             (State::Following { flight, .. }, Event::Turn) => to.take_role(flight),
@@ -188,7 +188,7 @@ impl KeyRead {
             },
             (state, _) => state,
         };
-        Self { request, history, state }
+        Self { request, attempts, state }
     }
 
     pub(super) fn next(self, call: &Call, asks_for_pushes: bool) -> Next {
@@ -208,7 +208,7 @@ impl KeyRead {
                     Purpose::Refresh { stale, permit: Some(_) } => Some(stale.clone()),
                     _ => None,
                 };
-                let cause = (self.history.cause)
+                let cause = (self.attempts.cause)
                     .unwrap_or_else(|| cause::without_answer(call, &self.request));
                 let key = LoadingKey { request: self.request, fence, purpose, cause };
                 match stale {
@@ -275,7 +275,7 @@ impl Transition<'_> {
         let counters = &self.call.options.counters;
         if is_stale {
             counters.count(stats::Event::StaleHit);
-        } else if !self.history.has_waited {
+        } else if !self.attempts.has_waited {
             counters.count_hit(stats::Event::RedisHit, value.is_empty);
         }
         State::Done(value)
@@ -295,7 +295,7 @@ impl Transition<'_> {
         if !flight.trusts_store() || engine.fleet.is_off(self.request.names(), caller.began) {
             return Self::load_unstored(flight);
         }
-        let lock = Lock::new(Kind::Lock, Holder::new(caller.holds_connection));
+        let lock = Lock::new(Kind::Lock, LockHolder::new(caller.holds_connection));
         State::Claiming { lock: self.guard(lock), flight, loads_anyway }
     }
 
@@ -310,12 +310,12 @@ impl Transition<'_> {
         let Judgement { verdict, versions } =
             judge(&outcome, &basis, lock.lock, self.request, self.call, proof);
         let private = basis.private.map(|(_, private)| private);
-        let (earlier, subject) = (self.history.cause, (self.call, self.request));
-        self.history.cause =
+        let (earlier, subject) = (self.attempts.cause, (self.call, self.request));
+        self.attempts.cause =
             Some(cause::after_answer((&verdict, &outcome), earlier, subject, proof));
         match (&verdict, outcome) {
             (Verdict::Won, _) => {
-                if self.history.has_waited {
+                if self.attempts.has_waited {
                     flight.meet_no_lock();
                 }
                 return Self::load(lock, versions, Purpose::Answer { flight, stale: None });
@@ -413,7 +413,7 @@ impl Transition<'_> {
     ) -> State {
         flight.meet_no_lock();
         let write =
-            lone_write.filter(|began| *self.history.awaited_write.get_or_insert(*began) == *began);
+            lone_write.filter(|began| *self.attempts.awaited_write.get_or_insert(*began) == *began);
         let rest = write.map_or(Duration::ZERO, |began| now.until(began.after(WRITE_WAIT)));
         // A write seems to begin in the future if the estimate of the store's clock is behind.
         if rest.is_zero() || rest > 2 * WRITE_WAIT {
@@ -433,7 +433,7 @@ impl Transition<'_> {
             Outcome::Failed(_) => drop(lock),
             _ => lock.forget(),
         }
-        self.history.lost_races += 1;
+        self.attempts.lost_races += 1;
         match (purpose, outcome) {
             (Purpose::Refresh { stale, .. }, _) => {
                 self.call.options.counters.count(stats::Event::StaleHit);
@@ -441,7 +441,7 @@ impl Transition<'_> {
             }
             (Purpose::Answer { flight, .. }, Outcome::Foreign) => self.leave_foreign_key(flight),
             (Purpose::Answer { flight, .. }, Outcome::Rejected)
-                if self.history.lost_races < MOST_LOST_RACES =>
+                if self.attempts.lost_races < MOST_LOST_RACES =>
             {
                 self.claim(flight, loads_anyway)
             }
@@ -520,7 +520,7 @@ impl Transition<'_> {
     }
 
     fn count_wait(&mut self) {
-        if !std::mem::replace(&mut self.history.has_waited, true) {
+        if !std::mem::replace(&mut self.attempts.has_waited, true) {
             self.call.options.counters.count(stats::Event::Wait);
         }
     }

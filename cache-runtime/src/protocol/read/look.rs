@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use super::call::{Call, Request};
 use super::copies;
-use super::judge::{Judgement, Replacement, Verdict, judge};
+use super::judge::{Replacement, Verdict, judge_unclaimed};
 use super::lookup::Lookup;
-use crate::format::stamp::Kind;
 use crate::local::AnyValue;
 use crate::protocol::flight::SharedResult;
-use crate::protocol::lock::{Holder, Lock};
 use crate::stats::Event;
 use crate::store::{Action, Step, Watch};
 
@@ -53,10 +51,9 @@ pub(super) async fn fetch(call: &Call, request: &Request) -> Fetched {
     let Lookup { mut answers, proof, .. } =
         Lookup::run(call, &[Some(request)], [step].into(), options.keeps_copies, false).await;
     let Some((answer, basis)) = answers.pop() else { return Fetched::Unanswered };
-    let unused = Lock::new(Kind::Lock, Holder::new(false));
-    let Judgement { verdict, .. } = judge(&answer.outcome, &basis, unused, request, call, &proof);
-    match verdict {
+    match judge_unclaimed(&answer.outcome, &basis, request, call, &proof) {
         Verdict::Serve { value, is_stale, until } => {
+            engine.expiries.note(&request.key, until);
             let life = proof.now.until(until);
             let result = proof.result((call, request), value, is_stale, life, answer.watch);
             copies::keep(call, request, &result, basis.private.map(|(_, private)| private));

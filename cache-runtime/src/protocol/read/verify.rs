@@ -8,18 +8,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::call::{Call, Request};
-use super::judge::{Verdict, judge};
+use super::judge::{Verdict, judge_unclaimed};
 use super::lookup::Lookup;
 use crate::base::random::random;
 use crate::base::time::StoreTime;
 use crate::format::codec::Difference;
 use crate::format::entry::Stored;
-use crate::format::stamp::{Kind, Stamp};
+use crate::format::stamp::Stamp;
 use crate::local::AnyValue;
 use crate::protocol::engine::Engine;
 use crate::protocol::eviction::Target;
-use crate::protocol::lock::{Holder, Lock};
-use crate::protocol::write::{Ending, Scope, Write};
+use crate::protocol::write::{Ending, Write};
 use crate::stats::{Event, Trace};
 use crate::store::{Action, Outcome, Step};
 
@@ -103,7 +102,7 @@ pub(super) async fn settle(call: &Call, suspects: Vec<Suspect>, trace: &Trace) {
     if !stale.is_empty() {
         trace.set_outcome("mismatch");
         // What the store does not confirm is logged and queued.
-        let write = Write::new(engine.clone(), Scope::default());
+        let write = Write::new(engine.clone(), None);
         _ = write.finish(Ending::Committed, stale, None).await;
     }
 }
@@ -113,9 +112,8 @@ async fn look_up(call: &Call, requests: Vec<&Request>) -> Vec<Option<Fresh>> {
     let steps = requests.iter().map(|request| Step::new(&request.key, Action::Get)).collect();
     let reading: Vec<_> = requests.iter().copied().map(Some).collect();
     let Lookup { answers, proof, .. } = Lookup::run(call, &reading, steps, false, false).await;
-    let unused = Lock::new(Kind::Lock, Holder::new(false));
     let fresh = requests.into_iter().zip(answers).map(|(request, (answer, basis))| {
-        let verdict = judge(&answer.outcome, &basis, unused, request, call, &proof).verdict;
+        let verdict = judge_unclaimed(&answer.outcome, &basis, request, call, &proof);
         let (Verdict::Serve { value, is_stale: false, .. }, Outcome::Found(bytes)) =
             (verdict, answer.outcome)
         else {

@@ -27,12 +27,6 @@ pub(crate) enum Ending {
     Open,
 }
 
-/// What encloses a write.
-#[derive(Default)]
-pub(crate) struct Scope {
-    pub(crate) transaction: Option<Arc<Transaction>>,
-}
-
 pub(crate) struct Write {
     marks: Marks,
     unfinished: Unfinished,
@@ -41,7 +35,7 @@ pub(crate) struct Write {
 /// What must still happen if the write is dropped.
 struct Unfinished {
     engine: Arc<Engine>,
-    scope: Scope,
+    transaction: Option<Arc<Transaction>>,
     targets: Vec<Target>,
     /// Those of the targets that the store has not confirmed.
     unconfirmed: Vec<Target>,
@@ -55,11 +49,11 @@ impl Write {
     /// Marks the targets ahead of a body.
     pub(crate) async fn begin(
         engine: Arc<Engine>,
-        scope: Scope,
+        transaction: Option<Arc<Transaction>>,
         targets: Vec<Target>,
         blind_filters: Vec<&'static str>,
     ) -> Self {
-        let mut write = Self::new(engine, scope);
+        let mut write = Self::new(engine, transaction);
         let targets = write.add_marks(targets);
         // The write goes on either way. Its end tries again, and queues what is still unconfirmed.
         let unfinished = &mut write.unfinished;
@@ -70,12 +64,19 @@ impl Write {
     }
 
     /// A write that has marked nothing, as for an eviction that follows its commit.
-    pub(crate) fn new(engine: Arc<Engine>, scope: Scope) -> Self {
+    pub(crate) fn new(engine: Arc<Engine>, transaction: Option<Arc<Transaction>>) -> Self {
         let marks = Marks::new(&engine.marker);
         let (targets, unconfirmed, error, blind_filters) = Default::default();
         Self {
             marks,
-            unfinished: Unfinished { engine, scope, targets, unconfirmed, error, blind_filters },
+            unfinished: Unfinished {
+                engine,
+                transaction,
+                targets,
+                unconfirmed,
+                error,
+                blind_filters,
+            },
         }
     }
 
@@ -88,9 +89,9 @@ impl Write {
     }
 
     /// Lets the write end in [`fail_unawaited`](Self::fail_unawaited). A transaction waits at its end.
-    pub(crate) async fn await_answers(&self) {
-        if self.unfinished.scope.transaction.is_none() {
-            self.marks.await_answers().await;
+    pub(crate) async fn await_acks(&self) {
+        if self.unfinished.transaction.is_none() {
+            self.marks.await_acks().await;
         }
     }
 
@@ -109,7 +110,7 @@ impl Write {
         self.unfinished.unconfirmed.extend_from_slice(&late);
         self.unfinished.targets.extend(late);
 
-        if let Some(transaction) = self.unfinished.scope.transaction.clone() {
+        if let Some(transaction) = self.unfinished.transaction.clone() {
             let placed = self.marks.place_before_commit().await;
             self.unfinished.error = placed.clone().err();
             transaction.absorb(self, ending);
@@ -130,7 +131,7 @@ impl Write {
     /// Ends the write after an error that cannot be held across an await.
     pub(crate) fn fail_unawaited(mut self, ending: Ending) {
         self.unfinished.blind_filters.clear();
-        if let Some(transaction) = self.unfinished.scope.transaction.clone() {
+        if let Some(transaction) = self.unfinished.transaction.clone() {
             return transaction.absorb(self, ending);
         }
         let hold_until = self.hold_if_open(ending);
@@ -150,11 +151,11 @@ impl Write {
     fn add_marks(&mut self, mut targets: Vec<Target>) -> Vec<Target> {
         targets.sort_unstable();
         targets.dedup();
-        let Unfinished { scope, targets: earlier, .. } = &self.unfinished;
+        let Unfinished { transaction, targets: earlier, .. } = &self.unfinished;
         let is_marked = |target: &Target| {
-            let transaction = scope.transaction.as_ref();
             earlier.binary_search(target).is_ok()
                 || transaction
+                    .as_ref()
                     .zip(target.key())
                     .is_some_and(|(it, key)| it.has_marked(self.engine(), key))
         };
@@ -196,7 +197,7 @@ impl Drop for Unfinished {
             return;
         }
         // The transaction may go on, and commit this write's statement long after the hold has ended.
-        if let Some(transaction) = self.scope.transaction.take() {
+        if let Some(transaction) = self.transaction.take() {
             transaction.add_unmarked(&self.engine, self.targets.clone());
         }
         self.enqueue(Some(Instant::now() + self.engine.settings.lock_ttl), true);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use super::{Ending, Scope, Write};
+use super::{Ending, Write};
 use crate::base::random::RandomState;
 use crate::format::raw_key::RawKey;
 use crate::protocol::engine::Engine;
@@ -67,7 +67,7 @@ impl Transaction {
         {
             return change(combined);
         }
-        let write = Write::new(engine.clone(), Scope::default());
+        let write = Write::new(engine.clone(), None);
         change(all.push_mut(Combined {
             write,
             marked: HashSet::default(),

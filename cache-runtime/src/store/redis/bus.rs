@@ -1,4 +1,4 @@
-//! The record and the answers to notices. They share the connection with the steps, but not their
+//! The record and the acks of notices. They share the connection with the steps, but not their
 //! queue, so a large batch delays no other process's writes.
 
 use std::sync::Arc;

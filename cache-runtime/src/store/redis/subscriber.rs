@@ -1,4 +1,4 @@
-//! The connection that hears notices and answers. It is apart from the other one because Redis drops
+//! The connection that hears notices and acks. It is apart from the other one because Redis drops
 //! a subscriber whose replies pile up, and because without RESP3 a subscriber can do nothing else.
 
 use std::convert::Infallible;
@@ -48,7 +48,7 @@ impl Channels {
         )
     }
 
-    /// The channel on which a process hears its answers.
+    /// The channel on which a process hears its acks.
     pub(super) fn of(&self, process: ProcessId) -> Vec<u8> {
         [&self.notices[..], format!(":{:016x}", process.0).as_bytes()].concat()
     }
@@ -121,7 +121,7 @@ impl Subscriber<'_> {
         self.check(messages).await
     }
 
-    /// Sends this process an empty message. So it also proves that its answers can reach others.
+    /// Sends this process an empty message. So it also proves that its acks can reach others.
     async fn check(&self, messages: &mut Subscription) -> Result<(), StoreError> {
         let Shared { channels, config, .. } = self.shared;
         let published = self.shared.publish(&self.connection, channels.process, &[]);
