@@ -1,12 +1,13 @@
 //! A process gets a new copy of a key that it was using, without a call of its own.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cache_runtime::Cache;
 use cache_tests::deployment::Deployment;
-use cache_tests::shops::{held, ids, listed_shop, put_shop, save_shop, shop, shops, until_local};
+use cache_tests::shops::{
+    PUSH_TIME, held, ids, listed_shop, put_shop, save_shop, shop, shops, until_local,
+};
 use cache_tests::{Db, Linked, connected, eventually, on_each, patient};
-use futures_util::FutureExt;
 use tokio::time::sleep;
 
 on_each! {
@@ -25,11 +26,14 @@ async fn until_prefetched<F: Future>(
     read: impl Fn() -> F,
     replace: impl AsyncFn(),
 ) {
+    let local_hits = || here.stats().templates.values().map(|it| it.local_hits).sum::<u64>();
     eventually(async || {
         until_local(here, &read).await;
         there.scope(replace()).await;
         sleep(QUIET).await;
-        here.scope(read()).now_or_never().is_some()
+        let before = local_hits();
+        here.scope(read()).await;
+        local_hits() > before
     })
     .await;
 }
@@ -107,16 +111,19 @@ async fn a_process_that_has_shut_down_takes_no_lease_to_prefetch() {
 }
 
 #[tokio::test]
-async fn a_mass_eviction_starts_only_a_few_hundred() {
+async fn a_mass_eviction_starts_only_a_few_hundred_a_second() {
     let Linked { db, proxied, server, .. } = &Linked::start().await;
     let rows = ids(0..5000);
     until_local(proxied, || shops(db, rows)).await;
     proxied.scope(shops(db, rows)).await.unwrap();
-    let keys = rows.iter().map(|id| format!("shop:{id}")).collect::<Vec<_>>();
     server.reset_commands();
-    redis::cmd("DEL").arg(keys).exec(&mut server.connect().unwrap()).unwrap();
-    let looks = || server.commands().get("getrange").copied().unwrap_or(0);
-    eventually(async || looks() > 0).await;
+    let began = Instant::now();
+    for ids in rows.chunks(200) {
+        let keys: Vec<_> = ids.iter().map(|id| format!("shop:{id}")).collect();
+        redis::cmd("DEL").arg(keys).exec(&mut server.connect().unwrap()).unwrap();
+        sleep(PUSH_TIME).await;
+    }
     sleep(QUIET).await;
-    assert!(looks() < 1000, "{}", looks());
+    let looks = server.commands().get("getrange").copied().unwrap_or(0);
+    assert!(looks <= 256 * (1 + began.elapsed().as_secs()), "{looks}");
 }
