@@ -90,6 +90,10 @@ impl Caller {
         })
     }
 
+    pub(crate) fn shares_runtime_with(&self, other: &Self) -> bool {
+        self.runtime.as_ref().map(Handle::id) == other.runtime.as_ref().map(Handle::id)
+    }
+
     pub(crate) fn pending_wake(&self) -> Option<PendingWake> {
         let state = self.state.load(Ordering::Relaxed);
         (state & (WOKEN | RUNNING) == WOKEN).then_some(PendingWake(state))

@@ -286,7 +286,10 @@ impl Flight {
         });
         if waiting.finds_parked(&leader, is_same_task, now) {
             self.appoint(participant);
-            return Role::LeadForParked(leader);
+            // A busy runtime may run this task many times before one that another thread has woken.
+            // To free that one's locks would repeat its load, so `Renewals` decides about them.
+            let may_be_queued = !is_same_task && leader.shares_runtime_with(&participant.caller);
+            return if may_be_queued { Role::Lead } else { Role::LeadForParked(leader) };
         }
         let next_check = waiting.next_check;
         if participant

@@ -3,8 +3,10 @@
 //! `wait` is longer than any test here, so a stall is a hang.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use cache_runtime::{Cache, cached};
@@ -188,6 +190,30 @@ async fn a_slow_load_runs_once_for_callers_that_all_hold_connections(site: &Site
     query.release();
     assert!(join_all(callers).await.into_iter().all(|found| found == Ok(db.row(1))));
     assert_eq!(db.loads.count(), 1);
+}
+
+/// Tokio lets tasks that wake each other run many times before one that another thread has woken.
+#[test]
+fn a_load_that_waits_for_its_turn_on_a_busy_runtime_keeps_its_lock() {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().event_interval(1).global_queue_interval(u32::MAX);
+    runtime.build().unwrap().block_on(async {
+        let (site, db) = (Site::redis(), Db::leaked());
+        let cache = site.cache_from(Cache::builder()).await;
+        let (query, leader) = held(&db.loads, &cache, shop(db, 1)).await;
+        let mut waiter = start(&cache, shop(db, 1));
+        assert!(stays_pending(&mut waiter).await);
+
+        let until = Instant::now() + SLOW;
+        let busy = tokio::spawn(poll_fn(move |context| {
+            context.waker().wake_by_ref();
+            if Instant::now() < until { Poll::Pending } else { Poll::Ready(()) }
+        }));
+        std::thread::spawn(move || query.release()).join().unwrap();
+        busy.await.unwrap();
+        assert_eq!([leader.await, waiter.await], [1, 1].map(|id| Ok(db.row(id))));
+        assert_eq!(db.loads.count(), 1);
+    });
 }
 
 /// Its wakes go unanswered too. To free its lock would keep an overloaded process from storing.
