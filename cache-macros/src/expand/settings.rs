@@ -56,7 +56,7 @@ fn medium(model: &Model, stored: &TokenStream) -> TokenStream {
     let at = model.function.output.span();
     if model.options.is_local_only() {
         return code_at! { at =>
-            let __medium = ::cache_runtime::__private::Medium::process(
+            let __medium = ::cache_runtime::__private::Medium::unencoded(
                 #stored.measured().size(),
                 #stored.collection().is_empty(),
             );

@@ -81,7 +81,7 @@ impl<V: Shareable> Medium<V> {
 
     #[inline]
     #[must_use]
-    pub fn process(size: fn(&V) -> usize, is_empty: fn(&V) -> bool) -> Self {
+    pub fn unencoded(size: fn(&V) -> usize, is_empty: fn(&V) -> bool) -> Self {
         Self { codec: Self::UNENCODED, size, form: Form::Unencoded { is_empty } }
     }
 }

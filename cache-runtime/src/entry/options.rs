@@ -94,7 +94,7 @@ impl<'a> Options<'a> {
         key: &Key,
         rules: &Rules<V>,
     ) -> Cached<'a, V> {
-        let medium = Medium::process(estimate::by_debug, estimate::is_empty_by_debug);
+        let medium = Medium::unencoded(estimate::by_debug, estimate::is_empty_by_debug);
         self.call(key, rules, medium)
     }
 

@@ -11,34 +11,30 @@
 //! The compiler does not promise this format. A name that has another counts as a whole, which
 //! keeps instantiations apart and only stops functions from sharing entries.
 
-#[derive(Default)]
-pub(super) struct Generics {
-    /// The names that a value may depend on.
-    pub(super) distinguishing: Vec<&'static str>,
-}
+/// The names that a value may depend on. `is_handle` has an element for each type and const
+/// parameter of the function itself.
+pub(super) fn distinguishing_names(
+    closure: &'static str,
+    probe: &'static str,
+    is_handle: &[bool],
+) -> Vec<&'static str> {
+    let function = |name: &'static str| name.trim_end_matches("::{{closure}}");
+    let (path, arguments) = split_arguments(function(closure));
+    let declared_path = function(probe.trim_end_matches("::__probe"));
 
-impl Generics {
-    /// `is_handle` has an element for each type and const parameter of the function itself.
-    pub(super) fn new(closure: &'static str, probe: &'static str, is_handle: &[bool]) -> Self {
-        let function = |name: &'static str| name.trim_end_matches("::{{closure}}");
-        let (path, arguments) = split_arguments(function(closure));
-        let declared_path = function(probe.trim_end_matches("::__probe"));
-
-        let mut generics = Self::default();
-        if path != declared_path {
-            // Without the method's name, so that the methods of one `impl` share entries.
-            let name = declared_path.rsplit("::").next().unwrap_or_default();
-            let owner = path.strip_suffix(name).unwrap_or(path);
-            generics.distinguishing.push(owner);
-        }
-        let is_understood = arguments.len() == is_handle.len();
-        for (at, argument) in arguments.into_iter().enumerate() {
-            if !(is_understood && is_handle[at]) {
-                generics.distinguishing.push(argument);
-            }
-        }
-        generics
+    let mut names = Vec::new();
+    if path != declared_path {
+        // Without the method's name, so that the methods of one `impl` share entries.
+        let name = declared_path.rsplit("::").next().unwrap_or_default();
+        names.push(path.strip_suffix(name).unwrap_or(path));
     }
+    let is_understood = arguments.len() == is_handle.len();
+    for (at, argument) in arguments.into_iter().enumerate() {
+        if !(is_understood && is_handle[at]) {
+            names.push(argument);
+        }
+    }
+    names
 }
 
 /// `a::b<'_, C, D<E>>` is `a::b` with `C` and `D<E>`.
@@ -81,13 +77,13 @@ mod tests {
 
     #[test]
     fn a_name_in_another_format_counts_as_a_whole() {
-        let generics = Generics::new("a::f[u8]::{closure#0}", "a::f::__probe", &[true]);
-        assert_eq!(generics.distinguishing, ["a::f[u8]::{closure#0}"]);
+        let names = distinguishing_names("a::f[u8]::{closure#0}", "a::f::__probe", &[true]);
+        assert_eq!(names, ["a::f[u8]::{closure#0}"]);
     }
 
     #[test]
     fn no_argument_is_dropped_when_their_number_is_unexpected() {
-        let generics = Generics::new("a::f<u8, u16>::{{closure}}", "a::f::__probe", &[true]);
-        assert_eq!(generics.distinguishing, ["u8", "u16"]);
+        let names = distinguishing_names("a::f<u8, u16>::{{closure}}", "a::f::__probe", &[true]);
+        assert_eq!(names, ["u8", "u16"]);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::generics::Generics;
+use super::generics::distinguishing_names;
 use super::handles::Handles;
 use super::owner;
 use crate::base::growing_list::GrowingList;
@@ -60,7 +60,7 @@ impl Site {
         closure: &'static str,
     ) -> Instance {
         let function = self.declaration;
-        let mut names = Generics::new(closure, (function.probe)(), self.handles).distinguishing;
+        let mut names = distinguishing_names(closure, (function.probe)(), self.handles);
         let owner = owner::of(function);
         // Only the load attaches these, so a value from a function that lacks them must be a miss.
         let tags = function.templates.iter().filter(|template| template.role == Role::ResultTag);
