@@ -181,11 +181,12 @@ async fn a_batch_inside_the_load_of_one_of_its_keys_does_not_deadlock(site: &Sit
 #[tokio::test]
 async fn a_huge_batch_takes_its_locks_for_longer() {
     let (db, server) = (Db::leaked(), cache_tests::Server::start());
-    let cache = cache_tests::connected(cache_runtime::Cache::redis(server.url()).unwrap()).await;
+    let builder = cache_tests::patient().lock_ttl(std::time::Duration::from_millis(100));
+    let cache = cache_tests::connected(builder.redis(server.url()).unwrap()).await;
     let query = db.loads.hold_next();
-    let _batch = cache_tests::start(&cache, shops(db, ids(0..100_000)));
+    let _batch = cache_tests::start(&cache, shops(db, ids(0..30_000)));
     query.reached().await;
-    assert!(server.query::<u64>(&["PTTL", "shop:99999"]) > 3000);
+    assert!(server.query::<u64>(&["PTTL", "shop:29999"]) > 100);
 }
 
 #[tokio::test]

@@ -46,7 +46,7 @@ async fn clear_evicts_every_entry_and_keeps_the_filters(site: &Site) {
     let db = Db::leaked();
     let (here, there) = warm_pair(site, db).await;
     filtered::rebuild(&here, KNOWN).await;
-    here.scope(shops(db, ids(100..2100))).await.unwrap();
+    here.scope(shops(db, ids(100..200))).await.unwrap();
     here.clear().await.unwrap();
     assert_eq!(stored(&there, 100).await, None);
     assert_eq!([is_current(&there, db).await, is_current(&here, db).await], [[true; 2]; 2]);

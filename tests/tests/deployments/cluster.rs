@@ -6,7 +6,7 @@ use cache_runtime::{Builder, Cache, Mode, cached};
 use cache_tests::deployment::{Cluster, add_user, as_user};
 use cache_tests::filtered::{self, KNOWN, NEW};
 use cache_tests::shops::{LONG, Many, held, ids, save_shop, shop, shops, stored};
-use cache_tests::{Db, PATIENCE, Server, connected, patient};
+use cache_tests::{Db, PATIENCE, Server, connected, eventually, patient};
 
 use crate::tour::{overflow, refusal, tour, until_delivered};
 use crate::traffic::{ROWS, Traffic};
@@ -120,7 +120,8 @@ async fn a_filter_whose_slot_moves_hides_no_row() {
     until_delivered(&here).await;
     there.evict_all(NEW.map(|id| format!("shop:{id}"))).await.unwrap();
     filtered::assert_visible(&there, db, NEW).await;
-    assert!(filtered::rejects(&there).await);
+    // Reads skip the cache for a moment if a redirection has failed.
+    eventually(async || filtered::rejects(&there).await).await;
 }
 
 #[tokio::test]
