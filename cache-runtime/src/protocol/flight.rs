@@ -73,6 +73,8 @@ struct Flight {
     last_id_at_failure: u64,
     /// The lock of another caller that the leader last found in the store.
     last_holder: Option<LockHolder>,
+    /// The lock of the last load that failed in this flight. The next claim may overtake its release.
+    failed_holder: Option<LockHolder>,
 }
 
 struct Leader {
@@ -203,9 +205,10 @@ impl FlightGuard {
         self.flight.lock().publish(result);
     }
 
-    /// The caller's load has failed.
-    pub(crate) fn fail(self) {
+    /// The caller's load has failed, under this lock if it had one.
+    pub(crate) fn fail(self, holder: Option<LockHolder>) {
         let mut flight = self.flight.lock();
+        flight.failed_holder = holder.or(flight.failed_holder);
         if self.participant.round == flight.failed_rounds {
             flight.count_failure();
         }
@@ -239,6 +242,7 @@ impl Flight {
             extra_loaders: 0,
             last_id_at_failure: 0,
             last_holder: None,
+            failed_holder: None,
         }
     }
 
@@ -309,7 +313,8 @@ impl Flight {
 
     fn meet_lock(&mut self, participant: &mut Participant, holder: LockHolder) -> Blocked {
         // One lock after another, with no value between, means that loads fail in other processes.
-        if self.last_holder.replace(holder).is_some_and(|last| last != holder) {
+        let is_counted = self.failed_holder == Some(holder);
+        if !is_counted && self.last_holder.replace(holder).is_some_and(|last| last != holder) {
             self.count_failure();
         }
         let deadline = participant.connection_deadline(holder.holds_connection());
@@ -453,7 +458,7 @@ mod tests {
         let mut participants: Vec<_> = (0..3).map(|_| join(&flights, false)).collect();
         for mut failing in participants.drain(..2) {
             assert!(loads(&mut failing));
-            failing.fail();
+            failing.fail(None);
         }
         assert!(loads(&mut participants[0]));
         assert!(!loads(&mut join(&flights, false)));

@@ -63,6 +63,11 @@ impl Lock {
         Self { stamp, within: Some(WithinValue { refresh, kept_until }) }
     }
 
+    /// As another caller finds it in the store.
+    pub(crate) fn holder(self) -> LockHolder {
+        self.within.map_or(LockHolder::of(self.stamp), |within| LockHolder(within.refresh.holder))
+    }
+
     /// Takes the lock if the key is absent, and otherwise reads the key.
     pub(crate) fn claim(self, key: &RawKey, ttl: Duration) -> Step {
         Step::claim(key, self.stamp.head(), ttl)

@@ -305,11 +305,13 @@ impl Load {
         self.trace.set_outcome("failed");
         for LoadingKey { request, fence, purpose, .. } in self.keys.drain(..) {
             // Before the waiters wake, so that the next one finds the lock free.
-            if let Fence::Stamp { lock: Some(lock), .. } = fence {
-                lock.release_after_failure(now);
+            let mut holder = None;
+            if let Fence::Stamp { lock: Some(guard), .. } = fence {
+                holder = Some(guard.lock.holder());
+                guard.release_after_failure(now);
             }
             match purpose {
-                Purpose::Answer { flight, .. } => flight.fail(),
+                Purpose::Answer { flight, .. } => flight.fail(holder),
                 Purpose::Refresh { stale, .. } => found.push((request.index, stale)),
             }
         }

@@ -274,6 +274,13 @@ impl PendingStore {
                 // Under `refresh(..)` a caller wants a load that began after it did.
                 (if options.is_forced { self.unconfirmed(result.value) } else { result }, None)
             }
+            // The reply may only have come without a lease. The next read judges the value as it
+            // would one in the store, and need not load it again.
+            (Origin::Loaded { private: private @ Some(_), .. }, false) if was_fenced => {
+                let result = self.unconfirmed(value);
+                copies::keep(&self.call, &request, &result, private);
+                (result, None)
+            }
             (Origin::Loaded { .. }, false) | (Origin::Unchecked, _) => {
                 (self.unconfirmed(value), None)
             }
@@ -282,7 +289,7 @@ impl PendingStore {
                 (proof.result(asked, value.clone(), true, Duration::ZERO, None), Some(value))
             }
             (Origin::Expired, false) => {
-                flight?.fail();
+                flight?.fail(None);
                 return None;
             }
         };
