@@ -28,7 +28,7 @@ use crate::store::{Listener, Watch, Watches};
 const SHARDS: usize = 16;
 /// What a copy costs besides its key and value: itself, and its place in a table that may be half
 /// empty.
-const COPY_OVERHEAD: usize = 384;
+const COPY_OVERHEAD: usize = 416;
 const TAG_OVERHEAD: usize = 200;
 /// A larger value is cloned outside its shard's lock, so that it holds up no notice.
 const QUICK_CLONE_BYTES: usize = 8 << 10;
