@@ -448,7 +448,9 @@ mod tests {
         for expected in [1, 1, 2, 4, 8, 16] {
             let loading: Vec<_> = waiting.extract_if(.., loads).collect();
             assert_eq!(loading.len(), expected);
-            loading.into_iter().for_each(FlightGuard::fail);
+            for loader in loading {
+                loader.fail(None);
+            }
         }
     }
 
@@ -473,7 +475,9 @@ mod tests {
         for expected in [1, 1, 2] {
             let loading: Vec<_> = waiting.extract_if(.., loads).collect();
             assert_eq!(loading.len(), expected);
-            loading.into_iter().for_each(FlightGuard::fail);
+            for loader in loading {
+                loader.fail(None);
+            }
         }
     }
 
